@@ -1,0 +1,71 @@
+//! Starting MariaDB or MySQL.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use rustix::process::geteuid;
+
+use crate::process::{command, find_program, run};
+use crate::server::Server;
+
+pub(crate) const SUPERUSER: &str = "root";
+/// `loose` marks a setting that only one of the two servers knows.
+const SETTINGS: &[&str] = &[
+    "--skip-log-bin",
+    "--max-connections=500",
+    "--max-connect-errors=1000000",
+    "--performance-schema=OFF",
+    "--character-set-server=utf8mb4",
+    "--innodb-buffer-pool-size=64M",
+    "--innodb-flush-log-at-trx-commit=2",
+    "--innodb-flush-method=nosync",
+    "--innodb-doublewrite=OFF",
+    "--innodb-use-native-aio=OFF",
+    "--loose-innodb-log-file-size=16M",
+    "--loose-debug-no-sync",
+    "--loose-mysqlx=OFF",
+];
+
+static PROGRAM: LazyLock<PathBuf> =
+    LazyLock::new(|| find_program("TESTKIT_MYSQL", &["mariadbd", "mysqld"], &[]));
+
+pub(crate) fn prepare(server: &Server) -> Command {
+    if !server.data_dir().exists() {
+        initialize(server);
+    }
+    let mut command = configured(&PROGRAM, server);
+    command.args([
+        "--bind-address=127.0.0.1",
+        &format!("--port={}", server.port()),
+    ]);
+    command.arg(format!("--socket={}", server.path("socket").display()));
+    command
+}
+
+fn initialize(server: &Server) {
+    if run(command(&PROGRAM).arg("--version")).contains("MariaDB") {
+        let beside = [PROGRAM.with_file_name("../bin")];
+        let installer = find_program(
+            "TESTKIT_MARIADB_INSTALL_DB",
+            &["mariadb-install-db"],
+            &beside,
+        );
+        run(configured(&installer, server)
+            .args(["--auth-root-authentication-method=normal", "--skip-test-db"]));
+    } else {
+        run(configured(&PROGRAM, server).arg("--initialize-insecure"));
+    }
+}
+
+fn configured(program: &Path, server: &Server) -> Command {
+    let mut command = command(program);
+    command.arg("--no-defaults").args(SETTINGS);
+    command.arg(format!("--datadir={}", server.data_dir().display()));
+    // Servers that share a temporary directory delete each other's tables as they start.
+    command.arg(format!("--tmpdir={}", server.dir().display()));
+    if geteuid().is_root() {
+        command.arg("--user=root");
+    }
+    command
+}

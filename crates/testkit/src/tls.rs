@@ -1,0 +1,167 @@
+//! A private certificate authority, and servers that speak TLS with its certificates.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tempfile::TempDir;
+
+use crate::port::{Port, loopback};
+use crate::process::{hand_over, scratch_dir};
+use crate::server::{Program, Server};
+use crate::store::{Kind, Store};
+
+/// The PEM files of a new certificate authority, removed on drop.
+#[derive(Debug)]
+pub struct Certificates {
+    /// The authority's own certificate.
+    pub ca: PathBuf,
+    /// A certificate for `localhost` and `127.0.0.1`.
+    pub server_cert: PathBuf,
+    /// Its private key.
+    pub server_key: PathBuf,
+    /// A certificate for a client.
+    pub client_cert: PathBuf,
+    /// Its private key.
+    pub client_key: PathBuf,
+    _dir: TempDir,
+}
+
+impl Certificates {
+    /// Creates an authority that nobody else trusts, and has it sign two certificates.
+    pub fn generate() -> Self {
+        let dir = scratch_dir();
+        let write = |name: &str, pem: String| {
+            let path = dir.path().join(name);
+            fs::write(&path, pem).expect("write a PEM file");
+            path
+        };
+        let new_key = || KeyPair::generate().expect("generate a key");
+
+        let mut authority = params("testkit authority", &[]);
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let issuer =
+            CertifiedIssuer::self_signed(authority, new_key()).expect("sign the authority");
+        let issue = |name: &str, hosts: &[&str]| {
+            let key = new_key();
+            let cert = params(name, hosts)
+                .signed_by(&key, &issuer)
+                .expect("sign a certificate");
+            (
+                write(&format!("{name}.crt"), cert.pem()),
+                write(&format!("{name}.key"), key.serialize_pem()),
+            )
+        };
+        let (server_cert, server_key) = issue("server", &["localhost", "127.0.0.1"]);
+        let (client_cert, client_key) = issue("client", &["client"]);
+        let ca = write("ca.crt", issuer.pem());
+        Self {
+            ca,
+            server_cert,
+            server_key,
+            client_cert,
+            client_key,
+            _dir: dir,
+        }
+    }
+}
+
+fn params(name: &str, hosts: &[&str]) -> CertificateParams {
+    let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
+    let mut params = CertificateParams::new(hosts).expect("valid host names");
+    params.distinguished_name.push(DnType::CommonName, name);
+    params
+}
+
+/// A Redis with a TLS port.
+#[derive(Debug)]
+pub struct TlsRedis {
+    /// The server. Its own port is a plain one, for looking inside.
+    pub server: Server,
+    /// What the server presents and trusts.
+    pub certificates: Certificates,
+    port: Port,
+}
+
+impl TlsRedis {
+    /// Starts a server that asks for no client certificate.
+    pub fn start() -> Self {
+        Self::with_client_check("no")
+    }
+
+    /// Starts a server that refuses a client with no certificate from its authority.
+    pub fn requiring_client_certificate() -> Self {
+        Self::with_client_check("yes")
+    }
+
+    fn with_client_check(check: &str) -> Self {
+        let (certificates, port) = (Certificates::generate(), Port::reserve());
+        #[rustfmt::skip]
+        let server = Server::redis(&[
+            "--tls-port", &port.number.to_string(),
+            "--tls-cert-file", &certificates.server_cert.to_string_lossy(),
+            "--tls-key-file", &certificates.server_key.to_string_lossy(),
+            "--tls-ca-cert-file", &certificates.ca.to_string_lossy(),
+            "--tls-auth-clients", check,
+        ]);
+        Self {
+            server,
+            certificates,
+            port,
+        }
+    }
+
+    /// The TLS port.
+    pub fn port(&self) -> u16 {
+        self.port.number
+    }
+
+    /// The `rediss` URL, with no options.
+    pub fn url(&self) -> String {
+        format!("rediss://{}", loopback(self.port()))
+    }
+}
+
+/// A PostgreSQL that offers TLS.
+#[derive(Debug)]
+pub struct TlsPostgres {
+    /// The store. Its own URL has TLS off, for looking inside.
+    pub store: Store,
+    /// What the server presents.
+    pub certificates: Certificates,
+}
+
+impl TlsPostgres {
+    /// Starts a server of its own.
+    pub fn start() -> Self {
+        let certificates = Certificates::generate();
+        #[rustfmt::skip]
+        let server = Server::new(Program::Postgres, &[
+            "-c", "ssl=on",
+            "-c", "ssl_cert_file=../server.crt",
+            "-c", "ssl_key_file=../server.key",
+        ]);
+        // PostgreSQL wants a key that it owns and that nobody else can read.
+        for (from, name) in [
+            (&certificates.server_cert, "server.crt"),
+            (&certificates.server_key, "server.key"),
+        ] {
+            let copy = server.path(name);
+            fs::copy(from, &copy).expect("copy a PEM file");
+            fs::set_permissions(&copy, Permissions::from_mode(0o600)).expect("protect a PEM file");
+            hand_over(&copy);
+        }
+        Self {
+            store: Store::on_sql_server(Kind::Postgres, server),
+            certificates,
+        }
+    }
+
+    /// A URL with `sslmode=verify-full`. It connects once `sslrootcert` names the authority.
+    pub fn url(&self) -> String {
+        self.store
+            .url()
+            .replace("sslmode=disable", "sslmode=verify-full")
+    }
+}
