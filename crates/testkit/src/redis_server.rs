@@ -1,8 +1,6 @@
 //! Starting one Redis or Valkey process, and sending it commands.
 
 use std::fs;
-use std::io::{self, Read, Write};
-use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -111,13 +109,8 @@ pub(crate) fn prepare(server: &Server) -> Command {
 
 /// Any answer but "loading" will do: a test may have configured the server to refuse us.
 pub(crate) fn serves(server: &Server) -> bool {
-    let ping = || -> io::Result<bool> {
-        let mut stream = TcpStream::connect(loopback(server.port()))?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.write_all(b"PING\r\n")?;
-        let mut reply = [0; 5];
-        stream.read_exact(&mut reply)?;
-        Ok(&reply != b"-LOAD")
-    };
-    ping().unwrap_or(false)
+    match server.try_cmd::<()>(&["PING"]) {
+        Ok(()) => true,
+        Err(error) => !error.is_io_error() && error.code() != Some("LOADING"),
+    }
 }

@@ -43,6 +43,28 @@ fn redis_keeps_its_data_over_a_restart_unless_it_restarts_empty() {
     assert_eq!(server.cmd::<u32>(&["DBSIZE"]), 0);
 }
 
+#[test]
+fn a_redis_with_a_password_has_loaded_its_data_when_restart_returns() {
+    let slow_loading = ["--key-load-delay", "100"];
+    let server = Server::redis(&[["--requirepass", "secret"], slow_loading].concat());
+    server.cmd::<()>(&[
+        "EVAL",
+        "for n = 1, 3000 do redis.call('SET', n, n) end",
+        "0",
+    ]);
+    server.restart();
+    assert_eq!(server.cmd::<u32>(&["DBSIZE"]), 3000);
+}
+
+#[test]
+fn a_redis_that_refuses_the_default_user_still_starts() {
+    let server = Server::redis(&["--user", "default", "off"]);
+    assert_eq!(
+        server.try_cmd::<()>(&["PING"]).unwrap_err().code(),
+        Some("NOAUTH")
+    );
+}
+
 fn sql_keeps_its_data_over_a_restart_unless_it_restarts_empty(kind: Kind) {
     let store = Store::start_private(kind);
     let server = &store.nodes()[0];

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
+use std::mem;
 use std::net::{Shutdown, TcpStream};
 use std::time::{Duration, Instant};
 
@@ -51,6 +52,8 @@ struct Side {
     blocked: bool,
     /// When this side's closing reaches the other side, once it has closed.
     closed: Option<Instant>,
+    /// How long after its time the last chunk was written.
+    lateness: Duration,
 }
 
 impl Side {
@@ -62,6 +65,7 @@ impl Side {
             outbox: VecDeque::new(),
             blocked: false,
             closed: None,
+            lateness: Duration::ZERO,
         })
     }
 
@@ -80,12 +84,13 @@ impl Side {
     fn flush(&mut self) -> bool {
         let mut wrote = false;
         self.blocked = false;
-        while let Some((_, chunk)) = self
+        while let Some((due, chunk)) = self
             .outbox
             .front_mut()
             .filter(|(due, _)| *due <= Instant::now())
         {
             wrote = true;
+            self.lateness = due.elapsed();
             match self.stream.write(chunk) {
                 Ok(length) if length < chunk.len() => drop(chunk.drain(..length)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
@@ -259,7 +264,9 @@ impl Connection {
                 if let Some(ports) = context.redirects {
                     ports.rewrite(&mut reply);
                 }
-                self.client.outbox.push_back((due, reply));
+                // Timers fire late. The reply makes up for the time that its request lost.
+                let lost = mem::take(&mut self.server.lateness).min(faults.one_way_delay);
+                self.client.outbox.push_back((due - lost, reply));
             }
         }
     }
