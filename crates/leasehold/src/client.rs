@@ -1,0 +1,161 @@
+//! The handle on a store.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio_util::task::TaskTracker;
+
+use crate::lock::Inbox;
+use crate::name::check_name;
+use crate::store::{self, Store, StoreUrl};
+use crate::tries::{Tries, after};
+use crate::{Error, Result};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A connection to a store. It is cheap to clone, and mends its connections by itself: make one
+/// for the process and share it.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) shared: Arc<Shared>,
+}
+
+pub(crate) struct Shared {
+    pub store: Arc<dyn Store>,
+    pub inbox: Arc<Inbox>,
+    pub timeout: Duration,
+    pub prefix: String,
+    pub host: String,
+    /// The store's kind and address, with no credentials.
+    description: String,
+    runtime: Handle,
+    clean_ups: TaskTracker,
+}
+
+/// Settings for a [`Client`], from [`Client::builder`].
+#[must_use = "nothing happens until `connect` is awaited"]
+pub struct ClientBuilder {
+    url: String,
+    timeout: Duration,
+}
+
+impl Client {
+    /// Connects to the store that `url` names, and fails at once if it refuses.
+    ///
+    /// | URL | Store |
+    /// |---|---|
+    /// | `local`, `sqlite://PATH` | a file, for the processes of one host |
+    /// | `redis://[user:pass@]host[:port][/db]` | Redis or Valkey; `rediss` in any form means TLS |
+    /// | `redis+sentinel://h:p,h:p/SERVICE[/db]` | Redis Sentinel |
+    /// | `redis+cluster://h:p,h:p` | Redis Cluster |
+    /// | `redis+redlock://h:p,h:p,h:p` | independent primaries, for exclusive locks only |
+    /// | `postgres://..`, `mysql://..`, `mariadb://..` | SQL servers |
+    pub async fn connect(url: &str) -> Result<Self> {
+        Self::builder(url).connect().await
+    }
+
+    /// Like [`connect`](Self::connect), with settings.
+    ///
+    /// ```no_run
+    /// # async fn example() -> leasehold::Result<()> {
+    /// let client = leasehold::Client::builder("redis://cache:6379")
+    ///     .timeout(std::time::Duration::from_secs(2))
+    ///     .connect()
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn builder(url: &str) -> ClientBuilder {
+        ClientBuilder {
+            url: url.to_owned(),
+            timeout: DEFAULT_TIMEOUT,
+        }
+    }
+
+    /// Waits for the releases that dropped leases and cancelled waits began in the background.
+    ///
+    /// Call it before the runtime ends, or those locks stay taken until their leases run out.
+    /// Each release is bounded by the client's timeout. Clones of the client go on working.
+    pub async fn close(self) {
+        self.shared.clean_ups.wait().await;
+    }
+
+    /// The key in the store for a user's name. `what` is the name's role in an error message.
+    pub(crate) fn key(&self, what: &str, name: &str) -> Result<String> {
+        check_name(what, name)?;
+        Ok([&self.shared.prefix, name].concat())
+    }
+
+    /// The attempts of one call, under the client's timeout.
+    pub(crate) fn tries(&self) -> Tries {
+        Tries::within(self.shared.timeout)
+    }
+
+    /// Finishes something that a dropped future left. It works outside the runtime too.
+    pub(crate) fn clean_up(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let current = Handle::try_current();
+        self.shared
+            .clean_ups
+            .spawn_on(work, current.as_ref().unwrap_or(&self.shared.runtime));
+    }
+}
+
+impl ClientBuilder {
+    /// The deadline for connecting and for each later call, retries included. The default is
+    /// 5 s. A wait for a lock has its own.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Connects. Cancelling leaves nothing open.
+    pub async fn connect(self) -> Result<Client> {
+        if self.timeout.is_zero() {
+            return Err(Error::invalid("the timeout is zero"));
+        }
+        let runtime = Handle::try_current()
+            .map_err(|_| Error::unsupported("leasehold needs a tokio runtime"))?;
+        let mut url = StoreUrl::parse(&self.url)?;
+        let prefix = url.take_prefix()?;
+        let description = url.to_string();
+        let inbox = Arc::new(Inbox::new(&prefix)?);
+        let store = store::open(url, inbox.clone(), after(self.timeout))
+            .await
+            .map_err(Error::harmless)?;
+        tracing::debug!(store = description, "connected");
+        // A closed tracker still takes tasks, and its `wait` ends whenever it has none.
+        let clean_ups = TaskTracker::new();
+        clean_ups.close();
+        let shared = Shared {
+            store,
+            inbox,
+            timeout: self.timeout,
+            prefix,
+            host: gethostname::gethostname().to_string_lossy().into_owned(),
+            description,
+            runtime,
+            clean_ups,
+        };
+        Ok(Client {
+            shared: Arc::new(shared),
+        })
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("store", &self.shared.description)
+            .field("prefix", &self.shared.prefix)
+            .field("timeout", &self.shared.timeout)
+            .finish()
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("timeout", &self.timeout)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,108 @@
+//! The one error type, and the distinct answers that it stands for.
+
+use std::fmt;
+
+/// The result of a call to a store.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call did not succeed. Match on [`kind`](Self::kind); the message is for people and
+/// never holds a password.
+#[derive(Debug, Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The kinds of failure that a caller would handle differently.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Somebody else holds the lock, and the wait ran out.
+    Busy,
+    /// Other writers won every attempt. Nothing was written.
+    Conflict,
+    /// The lease ended before its holder let go.
+    LeaseLost,
+    /// A later holder of the lock has reached the data. Nothing was written.
+    Fenced,
+    /// The store could not be reached or could not serve the call. Nothing happened.
+    Unavailable,
+    /// A write was sent, and the deadline passed before its outcome could be learned.
+    Unknown,
+    /// The store refused the password, the certificate or a command.
+    Denied,
+    /// The thing that the call names does not exist.
+    NotFound,
+    /// An argument, or the stored value that it names, does not suit the call. Nothing changed.
+    InvalidInput,
+    /// The store cannot do this, or holds state that this version cannot read.
+    Unsupported,
+}
+
+impl Error {
+    /// The kind of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+        }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    pub(crate) fn unsupported(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unsupported, message)
+    }
+
+    /// Stored state that does not parse. It is never overwritten.
+    pub(crate) fn damaged(what: impl fmt::Display) -> Self {
+        Self::unsupported(format!("{what} is damaged, and was left as it is"))
+    }
+
+    /// Stored state of a format that came after this code. It is never overwritten.
+    pub(crate) fn newer_format(what: impl fmt::Display) -> Self {
+        Self::unsupported(format!(
+            "{what} has a newer format than this version knows; upgrade leasehold"
+        ))
+    }
+
+    /// Puts what was being done in front of the message.
+    pub(crate) fn context(self, what: impl fmt::Display) -> Self {
+        Self::new(self.kind, format!("{what}: {}", self.message))
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// Whether another attempt could go better.
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self.kind, ErrorKind::Unavailable | ErrorKind::Unknown)
+    }
+
+    /// For a request that leaves nothing behind if it did run, no reply means unavailable.
+    pub(crate) fn harmless(self) -> Self {
+        match self.kind {
+            ErrorKind::Unknown => self.with_kind(ErrorKind::Unavailable),
+            _ => self,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,12 @@
+//! Random ids for owners, clients and receipts.
+
+use crate::{Error, Result};
+
+/// 128 bits from the operating system, as 32 hex digits.
+pub(crate) fn random_id() -> Result<String> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| {
+        Error::unsupported(format!("the system gives no random numbers: {error}"))
+    })?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
+}

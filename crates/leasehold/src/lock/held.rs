@@ -1,0 +1,246 @@
+//! A granted lease: its deadline, its watchdog and the ways in which it is lost.
+//!
+//! Loss by time is read off the clock by whoever asks. It needs no reply from the store, and not
+//! even a running watchdog. A lease that was lost stays lost.
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::sync::Notify;
+
+use super::protocol::{Answer, Request};
+use super::timing::Term;
+use crate::clock::{Moment, millis};
+use crate::sync::Mutex;
+use crate::tries::Tries;
+use crate::{Client, Error, ErrorKind, Result, meter};
+
+/// At its maximum hold the holder is told, and this much later the lock passes on.
+const MAX_HOLD_NOTICE: Duration = Duration::from_millis(50);
+
+/// One of the locks that a lease covers.
+pub(super) struct Part {
+    pub name: String,
+    pub key: String,
+    pub owner: String,
+    pub token: u64,
+}
+
+pub(super) struct Held {
+    pub client: Client,
+    /// The lock that the caller named first comes first.
+    pub parts: Vec<Part>,
+    term: Term,
+    max_hold_ends: Option<Moment>,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+struct State {
+    deadline: Moment,
+    last_sent: Moment,
+    loss: Option<Error>,
+    /// Why the last renewal failed.
+    trouble: Option<Error>,
+}
+
+impl Held {
+    pub fn new(client: &Client, term: Term, part: Part, sent: Moment) -> Self {
+        let state = State {
+            deadline: term.deadline(sent),
+            last_sent: sent,
+            loss: None,
+            trouble: None,
+        };
+        Self {
+            client: client.clone(),
+            parts: vec![part],
+            term,
+            max_hold_ends: None,
+            state: Mutex::new(state),
+            changed: Notify::new(),
+        }
+    }
+
+    pub fn add(&mut self, part: Part, sent: Moment) {
+        self.parts.push(part);
+        let state = self.state.get_mut();
+        state.deadline = state.deadline.min(self.term.deadline(sent));
+        state.last_sent = state.last_sent.min(sent);
+    }
+
+    pub fn limit_hold(&mut self, max_hold: Duration) {
+        self.max_hold_ends = Some(Moment::now() + max_hold);
+    }
+
+    fn ends(&self, state: &State) -> Moment {
+        self.max_hold_ends
+            .map_or(state.deadline, |ends| ends.min(state.deadline))
+    }
+
+    pub fn remaining(&self) -> Duration {
+        self.ends(&self.state.lock()).remaining()
+    }
+
+    /// The end of the lease as it stands, or why it is over.
+    pub fn check(&self) -> Result<Moment> {
+        self.check_state(&mut self.state.lock())
+    }
+
+    fn check_state(&self, state: &mut State) -> Result<Moment> {
+        let ends = self.ends(state);
+        if state.loss.is_none() && ends.remaining().is_zero() {
+            let cause = match &state.trouble {
+                _ if Some(ends) == self.max_hold_ends => "it reached its maximum hold".to_owned(),
+                Some(trouble) => format!("it ran out before it could be renewed: {trouble}"),
+                None => "it ran out".to_owned(),
+            };
+            self.lose(state, &self.parts[0], &cause);
+        }
+        state.loss.clone().map_or(Ok(ends), Err)
+    }
+
+    fn lose(&self, state: &mut State, part: &Part, cause: &str) -> Error {
+        let loss = state.loss.get_or_insert_with(|| {
+            tracing::warn!(lock = part.name, token = part.token, cause, "lease lost");
+            meter::count("leasehold_lock_losses_total");
+            Error::new(
+                ErrorKind::LeaseLost,
+                format!("the lease on lock {:?} was lost: {cause}", part.name),
+            )
+        });
+        self.changed.notify_waiters();
+        loss.clone()
+    }
+
+    /// The store has no ticket for `part`, so somebody else may hold that lock already.
+    pub fn gone(&self, part: &Part) -> Error {
+        let mut state = self.state.lock();
+        state.deadline = state.deadline.min(Moment::now());
+        self.lose(
+            &mut state,
+            part,
+            "the store no longer has its ticket (deleted, evicted, or lost in a restart)",
+        )
+    }
+
+    pub async fn lost(&self) -> Error {
+        loop {
+            let changed = self.changed.notified();
+            match self.check() {
+                Err(loss) => return loss,
+                Ok(ends) => tokio::select! {
+                    () = changed => {}
+                    () = ends.reached() => {}
+                },
+            }
+        }
+    }
+
+    pub async fn renewed(&self) {
+        let before = self.state.lock().last_sent;
+        loop {
+            let changed = self.changed.notified();
+            if self.state.lock().last_sent > before {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Makes every part last at least `term` from now, trying for at most `within`.
+    pub async fn renew(&self, term: Term, within: Duration) -> Result<()> {
+        let mut tries =
+            Tries::within(within.min(self.check()?.remaining())).patience(self.term.patience());
+        loop {
+            let (sent, until) = (Moment::now(), tries.until());
+            let renewed = try_join_all(
+                self.parts
+                    .iter()
+                    .map(|part| self.renew_part(part, term, until)),
+            )
+            .await;
+            let error = {
+                let mut state = self.state.lock();
+                state.trouble = renewed.clone().err();
+                self.check_state(&mut state)?;
+                let Err(error) = renewed else {
+                    state.deadline = state.deadline.max(term.deadline(sent));
+                    state.last_sent = state.last_sent.max(sent);
+                    self.changed.notify_waiters();
+                    meter::count("leasehold_lock_renewals_total");
+                    return Ok(());
+                };
+                error
+            };
+            tries.failed(error).await?;
+        }
+    }
+
+    async fn renew_part(&self, part: &Part, term: Term, until: tokio::time::Instant) -> Result<()> {
+        let request = Request::Renew {
+            owner: part.owner.clone(),
+            token: part.token,
+            lease_ms: millis(term.length()),
+        };
+        match self
+            .client
+            .shared
+            .store
+            .locks()
+            .step(&part.key, &request, until)
+            .await
+            .map_err(Error::harmless)?
+        {
+            Answer::Done => {
+                tracing::trace!(lock = part.name, token = part.token, "renewed");
+                Ok(())
+            }
+            // The ticket stays until its expiry, so the deadline stands: the holder can clean up.
+            Answer::Evicted(_) => Err(self.lose(&mut self.state.lock(), part, "it was evicted")),
+            _ => Err(self.gone(part)),
+        }
+    }
+
+    /// Renews the lease until it is lost.
+    pub async fn keep_alive(&self) -> Error {
+        loop {
+            let due = self.term.next_renewal(self.state.lock().last_sent);
+            tokio::time::sleep(due.remaining()).await;
+            // Boxed, so that a sleeping watchdog is small.
+            match Box::pin(self.renew(self.term, Duration::MAX)).await {
+                Ok(()) => {}
+                Err(error) if error.kind() == ErrorKind::LeaseLost => return error,
+                Err(error) => {
+                    tracing::warn!(lock = self.parts[0].name, %error, "could not renew");
+                    tokio::time::sleep(self.term.patience().min(self.remaining())).await;
+                }
+            }
+        }
+    }
+
+    /// The background work of a lease: renewals, and letting go at the maximum hold.
+    pub async fn watch(&self, renews: bool) {
+        let renewals = async {
+            if renews {
+                self.keep_alive().await;
+            }
+        };
+        let max_hold = async {
+            let Some(ends) = self.max_hold_ends else {
+                return;
+            };
+            (ends + MAX_HOLD_NOTICE).reached().await;
+            for part in &self.parts {
+                let _ = Box::pin(super::claim::leave(
+                    &self.client,
+                    &part.key,
+                    &part.owner,
+                    self.term,
+                ))
+                .await;
+            }
+        };
+        tokio::join!(renewals, max_hold);
+    }
+}

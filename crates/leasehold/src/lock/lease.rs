@@ -1,0 +1,200 @@
+//! The guard that a holder keeps.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Mode;
+use super::claim::Claim;
+use super::held::Held;
+use super::timing::Term;
+use crate::clock::Moment;
+use crate::{Error, Result, meter};
+
+/// The right to a lock, for as long as it is renewed. Dropping it releases the lock in the
+/// background.
+///
+/// A lease can be lost while its holder runs: the store may be out of reach, or the process
+/// paused. Watch [`lost`](Self::lost), or let [`Lock::run`](crate::Lock::run) do so. A process
+/// that is paused sees nothing, so data that must never take a late write also needs the
+/// [`token`](Self::token).
+///
+/// ```
+/// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+/// # async fn work(_token: u64) {}
+/// let lease = client.lock("reindex").acquire().await?;
+/// tokio::select! {
+///     () = work(lease.token()) => {}
+///     loss = lease.lost() => return Err(loss),
+/// }
+/// lease.release().await
+/// # }
+/// ```
+#[must_use = "the lock is released when the lease is dropped"]
+pub struct Lease {
+    tenancy: Arc<Tenancy>,
+}
+
+/// What all re-entries of a lease share. The watchdog does not keep it alive.
+struct Tenancy {
+    watchdog: Option<AbortOnDropHandle<()>>,
+    held: Arc<Held>,
+    claims: Vec<Claim>,
+    mode: Mode,
+    began: Moment,
+}
+
+impl Lease {
+    pub(super) fn new(
+        mut held: Held,
+        claims: Vec<Claim>,
+        mode: Mode,
+        renews: bool,
+        max_hold: Option<Duration>,
+    ) -> Self {
+        if let Some(max_hold) = max_hold {
+            held.limit_hold(max_hold);
+        }
+        let held = Arc::new(held);
+        let watchdog = (renews || max_hold.is_some()).then(|| {
+            let held = held.clone();
+            AbortOnDropHandle::new(tokio::spawn(async move { held.watch(renews).await }))
+        });
+        Self {
+            tenancy: Arc::new(Tenancy {
+                watchdog,
+                held,
+                claims,
+                mode,
+                began: Moment::now(),
+            }),
+        }
+    }
+
+    /// The name of the lock; of several, the one given to [`Client::lock`](crate::Client::lock).
+    pub fn name(&self) -> &str {
+        &self.tenancy.held.parts[0].name
+    }
+
+    /// The fencing token: greater than that of every earlier grant of this lock, and below 2^53.
+    /// A resource that remembers the greatest token it has seen can refuse an earlier holder.
+    pub fn token(&self) -> u64 {
+        self.tenancy.held.parts[0].token
+    }
+
+    /// The token for one of the names that this lease covers.
+    pub fn token_of(&self, name: &str) -> Option<u64> {
+        self.tenancy
+            .held
+            .parts
+            .iter()
+            .find(|part| part.name == name)
+            .map(|part| part.token)
+    }
+
+    /// How the lock is held.
+    pub fn mode(&self) -> Mode {
+        self.tenancy.mode
+    }
+
+    /// How long the store will grant the lock to nobody else, even with no further renewal.
+    ///
+    /// After an eviction the lease counts as lost while this still runs down, which is the
+    /// holder's time to clean up.
+    pub fn remaining(&self) -> Duration {
+        self.tenancy.held.remaining()
+    }
+
+    /// Fails with [`LeaseLost`](crate::ErrorKind::LeaseLost) if the lease is over. It does not
+    /// ask the store.
+    pub fn check(&self) -> Result<()> {
+        self.tenancy.held.check().map(drop)
+    }
+
+    /// Resolves when the lease is lost, with the reason.
+    ///
+    /// When renewals get no answer, this fires before the store could grant the lock to anybody
+    /// else. A ticket that was deleted or evicted is noticed at the next renewal. Cancelling has
+    /// no effect.
+    pub async fn lost(&self) -> Error {
+        self.tenancy.held.lost().await
+    }
+
+    /// Resolves at the next renewal, for passing [`remaining`](Self::remaining) on to something
+    /// that enforces it. Cancelling has no effect.
+    pub async fn renewed(&self) {
+        self.tenancy.held.renewed().await;
+    }
+
+    /// Makes the lease last at least `lease` from now, though not past a maximum hold. It cannot
+    /// bring back a lease that was lost. If cancelled, the store may have extended the lease, but
+    /// [`remaining`](Self::remaining) does not count on it.
+    pub async fn extend(&self, lease: Duration) -> Result<()> {
+        let held = &self.tenancy.held;
+        held.renew(Term::new(lease)?, held.client.shared.timeout)
+            .await
+    }
+
+    /// Another hold on the same lease, for code that is called with the lock already held. The
+    /// lock is freed when the last hold ends. Asking the client for the lock again would queue
+    /// behind this lease, from any task or thread.
+    pub fn reenter(&self) -> Self {
+        Self {
+            tenancy: self.tenancy.clone(),
+        }
+    }
+
+    /// Ends this hold and, if it is the last, hands the lock to the next waiter.
+    ///
+    /// It fails with [`LeaseLost`](crate::ErrorKind::LeaseLost) if the lease had ended before, and
+    /// with [`Unavailable`](crate::ErrorKind::Unavailable) if the store is out of reach: the lock
+    /// is then freed when the lease runs out. If cancelled, it goes on in the background.
+    pub async fn release(self) -> Result<()> {
+        self.check()?;
+        let Some(mut tenancy) = Arc::into_inner(self.tenancy) else {
+            return Ok(());
+        };
+        tenancy.watchdog = None;
+        let Tenancy { held, claims, .. } = &mut tenancy;
+        let held = &**held;
+        let releases = claims.iter_mut().map(async |claim| {
+            let was_held = claim.leave().await;
+            let part = held
+                .parts
+                .iter()
+                .find(|part| part.key == claim.key)
+                .unwrap_or(&held.parts[0]);
+            match was_held {
+                Ok(true) => Ok(()),
+                Ok(false) => Err(held.gone(part)),
+                Err(error) => Err(error.context(format_args!("releasing lock {:?}", part.name))),
+            }
+        });
+        join_all(releases.collect::<Vec<_>>())
+            .await
+            .into_iter()
+            .collect()
+    }
+}
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        let held_for = self.began.elapsed();
+        let part = &self.held.parts[0];
+        tracing::debug!(lock = part.name, token = part.token, ?held_for, "let go");
+        meter::time("leasehold_lock_hold_seconds", held_for);
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease")
+            .field("name", &self.name())
+            .field("token", &self.token())
+            .field("remaining", &self.remaining())
+            .finish()
+    }
+}

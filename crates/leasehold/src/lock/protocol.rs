@@ -1,0 +1,207 @@
+//! What a client and a store say to each other about one lock.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Mode, Ticket};
+
+/// Every request is safe to send twice.
+#[derive(Debug, Clone)]
+pub(crate) enum Request {
+    /// Asks for the lock, renews a waiting ticket, or learns that it was granted.
+    Join(Join),
+    /// Makes a grant last at least `lease_ms` from now. It never creates a ticket.
+    Renew {
+        owner: String,
+        token: u64,
+        lease_ms: u64,
+    },
+    /// Gives up a ticket, whether it holds or waits.
+    Leave { owner: String },
+    /// Refuses a holder any more renewals, or removes it `at_once`.
+    Evict { token: u64, at_once: bool },
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Join {
+    pub owner: String,
+    pub mode: Mode,
+    pub lease_ms: u64,
+    /// The ticket's age in milliseconds, on its owner's clock, when it last chose to renew. A
+    /// higher beat than the stored one sets a new expiry, and a poll repeats the last one. So the
+    /// ticket always lasts until `beat + lease`, and a grant that names its beat gives the owner a
+    /// sound deadline however late it arrives.
+    pub beat: u64,
+    /// Whether to queue if the lock is taken.
+    pub queue: bool,
+    /// The place that the store gave this ticket, or 0. A ticket that was dropped while its owner
+    /// was out of reach returns there.
+    pub place: u64,
+    /// Where the owner's client can be reached, or empty. It holds no white space.
+    pub channel: String,
+    /// An [`Identity`] as JSON.
+    pub identity: String,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Answer {
+    Granted {
+        token: u64,
+    },
+    Blocked(Blocked),
+    /// Renewed, or left.
+    Done,
+    /// The store has no such ticket.
+    Gone,
+    /// The holder was evicted, by this request or before it.
+    Evicted(Ticket),
+    /// Other tickets say that the lock has `of` permits.
+    Disagree {
+        of: u32,
+    },
+    QueueFull,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Blocked {
+    /// The ticket's place, or 0 if it did not queue.
+    pub place: u64,
+    pub ahead: usize,
+    pub waiters: usize,
+    /// The holder that was granted first.
+    pub holder: Option<Ticket>,
+    /// When an expiry could next let this ticket move. Nobody sends a notice for that.
+    pub recheck_ms: u64,
+}
+
+/// Tells a waiter that it now holds the lock.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Notice {
+    pub owner: String,
+    pub token: u64,
+    pub beat: u64,
+}
+
+impl Notice {
+    pub fn encode(&self) -> String {
+        format!("{} {} {}", self.owner, self.token, self.beat)
+    }
+
+    pub fn decode(text: &str) -> Option<Self> {
+        let mut words = text.split(' ');
+        Some(Self {
+            owner: words.next()?.to_owned(),
+            token: words.next()?.parse().ok()?,
+            beat: words.next()?.parse().ok()?,
+        })
+    }
+}
+
+/// How a store reaches this client about one lock.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Channel {
+    /// Lets others pass over this client's tickets once it is gone. Empty if they cannot tell.
+    pub address: String,
+    /// Whether notices arrive. If not, the waiter polls.
+    pub pushes: bool,
+}
+
+/// Who is behind a ticket. The rules carry it as opaque text.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Identity {
+    pub host: String,
+    pub pid: u32,
+    pub label: String,
+}
+
+/// A ticket as stored.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Record {
+    pub owner: String,
+    pub expires_ms: u64,
+    /// When it was granted or, while it waits, its place in the queue.
+    pub since_us: u64,
+    /// 0 while it waits.
+    pub token: u64,
+    pub beat: u64,
+    pub evicted: bool,
+    pub mode: Mode,
+    pub channel: String,
+    pub identity: String,
+}
+
+impl Record {
+    /// The stored form of all but the owner, the same in every store.
+    pub fn encode(&self) -> String {
+        let Self {
+            expires_ms,
+            since_us,
+            token,
+            beat,
+            channel,
+            identity,
+            ..
+        } = self;
+        let (evicted, mode) = (u8::from(self.evicted), self.mode.encode());
+        format!("{expires_ms} {since_us} {token} {beat} {evicted} {mode} {channel} {identity}")
+    }
+
+    pub fn decode(owner: &str, text: &str) -> Option<Self> {
+        let mut words = text.splitn(8, ' ');
+        // Lua counts exactly up to 2^53, and sums of such numbers cannot overflow here.
+        let mut number = || {
+            words
+                .next()?
+                .parse()
+                .ok()
+                .filter(|number: &u64| *number < 1 << 53)
+        };
+        Some(Self {
+            owner: owner.to_owned(),
+            expires_ms: number()?,
+            since_us: number()?,
+            token: number()?,
+            beat: number()?,
+            evicted: number()? != 0,
+            mode: Mode::decode(words.next()?)?,
+            channel: words.next()?.to_owned(),
+            identity: words.next()?.to_owned(),
+        })
+    }
+
+    pub fn is_live(&self, now_us: u64) -> bool {
+        self.expires_ms > now_us / 1000
+    }
+
+    /// The ticket as users see it.
+    pub fn describe(&self, now_us: u64) -> Ticket {
+        let Identity { host, pid, label } =
+            serde_json::from_str(&self.identity).unwrap_or_default();
+        Ticket {
+            host,
+            pid,
+            label,
+            mode: self.mode,
+            age: Duration::from_millis(now_us.saturating_sub(self.since_us) / 1000),
+            expires_in: Duration::from_millis(self.expires_ms.saturating_sub(now_us / 1000)),
+            token: (self.token != 0).then_some(self.token),
+            foreign: false,
+            evicted: self.evicted,
+        }
+    }
+}
+
+/// A status shows this many waiters, from the head of the queue.
+pub(crate) const MAX_LISTED_WAITERS: usize = 1000;
+
+/// One lock at one moment.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Snapshot {
+    /// In the order of their grants.
+    pub holders: Vec<Ticket>,
+    pub waiters: Vec<Ticket>,
+    /// Waiters beyond those that are listed.
+    pub more_waiters: usize,
+}

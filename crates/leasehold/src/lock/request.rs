@@ -1,0 +1,293 @@
+//! The builder that says which lock is wanted, and how.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::held::{Held, Part};
+use super::protocol::Identity;
+use super::timing::Term;
+use super::wait::{Grant, Limit, OnWait, Wish};
+use super::{Lease, Mode, Waiting};
+use crate::clock::Moment;
+use crate::tries::after;
+use crate::{Client, Error, Result, meter};
+
+const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+const MAX_LABEL_BYTES: usize = 256;
+const MAX_NAMES: usize = 64;
+
+impl Client {
+    /// Starts a request for the lock `name`: exclusive, with a lease of 30 s that is renewed,
+    /// and waiting for as long as it takes.
+    ///
+    /// A name is 1 to 512 bytes of any Unicode but NUL, and is case-sensitive. Braces may only
+    /// form one Redis hash tag.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+    /// let lease = client.lock("deploy").label("release 4.2").wait(Duration::from_secs(60)).acquire().await?;
+    /// // ..
+    /// lease.release().await
+    /// # }
+    /// ```
+    pub fn lock(&self, name: impl Into<String>) -> Lock {
+        Lock {
+            client: self.clone(),
+            names: vec![name.into()],
+            mode: Mode::Exclusive,
+            lease: DEFAULT_LEASE,
+            renews: true,
+            max_hold: None,
+            wait: None,
+            label: String::new(),
+            on_wait: None,
+        }
+    }
+}
+
+/// A request for a lock, from [`Client::lock`]. Requests are served in the order they arrive.
+#[must_use = "nothing happens until `acquire` or `run` is awaited"]
+pub struct Lock {
+    client: Client,
+    names: Vec<String>,
+    mode: Mode,
+    lease: Duration,
+    renews: bool,
+    max_hold: Option<Duration>,
+    wait: Option<Duration>,
+    label: String,
+    on_wait: Option<OnWait>,
+}
+
+impl Lock {
+    /// Gives up with [`Busy`](crate::ErrorKind::Busy) after this long. Zero is
+    /// [`no_wait`](Self::no_wait).
+    ///
+    /// An outage is ridden out for as long as the wait lasts. With no limit on the wait, it ends
+    /// the call once it has lasted a lease and the client's timeout.
+    pub fn wait(self, wait: Duration) -> Self {
+        Self {
+            wait: Some(wait),
+            ..self
+        }
+    }
+
+    /// Takes the lock only if it is free and nobody waits for it.
+    pub fn no_wait(self) -> Self {
+        self.wait(Duration::ZERO)
+    }
+
+    /// How long the lock stays taken after the holder's last sign of life, from 100 ms to 24 h.
+    /// A watchdog renews it every third of this time.
+    pub fn lease(self, lease: Duration) -> Self {
+        Self {
+            lease,
+            renews: true,
+            ..self
+        }
+    }
+
+    /// A lease with no watchdog: it ends this long after the grant, unless the holder calls
+    /// [`Lease::extend`].
+    pub fn fixed_lease(self, lease: Duration) -> Self {
+        Self {
+            lease,
+            renews: false,
+            ..self
+        }
+    }
+
+    /// Ends the lease this long after the grant, so that work which hangs blocks nobody. The
+    /// holder is told first.
+    pub fn max_hold(self, max_hold: Duration) -> Self {
+        Self {
+            max_hold: Some(max_hold),
+            ..self
+        }
+    }
+
+    /// Up to 256 bytes that tell others what the lock is taken for.
+    pub fn label(self, label: impl Into<String>) -> Self {
+        Self {
+            label: label.into(),
+            ..self
+        }
+    }
+
+    /// Holds the lock together with other shared holders, as a reader. Readers that arrive after
+    /// a waiting writer wait behind it.
+    pub fn shared(self) -> Self {
+        Self {
+            mode: Mode::Shared,
+            ..self
+        }
+    }
+
+    /// Uses the lock as a semaphore with `of` permits, and takes `take` of them. All callers must
+    /// agree on `of`.
+    pub fn permits(self, take: u32, of: u32) -> Self {
+        Self {
+            mode: Mode::Permits { take, of },
+            ..self
+        }
+    }
+
+    /// Takes another lock as well, in the same mode and under the same wait: all or none, of at
+    /// most 64. Callers may list names in any order without deadlock. Losing one loses the lease.
+    pub fn also(mut self, name: impl Into<String>) -> Self {
+        self.names.push(name.into());
+        self
+    }
+
+    /// Calls `report` when the request first has to wait, and after each later word from the
+    /// store. It must not block.
+    pub fn on_wait(self, report: impl Fn(&Waiting) + Send + Sync + 'static) -> Self {
+        Self {
+            on_wait: Some(Box::new(report)),
+            ..self
+        }
+    }
+
+    /// Waits for the lock.
+    ///
+    /// Cancelling gives up the place in the queue, and passes on a grant that has just arrived.
+    pub async fn acquire(self) -> Result<Lease> {
+        let began = Moment::now();
+        let wish = self.wish()?;
+        // Everybody takes names in one order, so no two callers can each hold what the other wants.
+        let mut names: Vec<_> = self.names.iter().collect();
+        names.sort_unstable();
+        names.dedup();
+        let keys = names
+            .iter()
+            .map(|name| self.client.lock_key(name))
+            .collect::<Result<Vec<_>>>()?;
+
+        let mut held: Option<Held> = None;
+        let mut claims = Vec::with_capacity(names.len());
+        for (name, key) in names.into_iter().zip(keys) {
+            let Grant { claim, token, sent } = match &held {
+                None => wish.wait_for(name, key).await?,
+                Some(held) => tokio::select! {
+                    grant = Box::pin(wish.wait_for(name, key)) => grant?,
+                    loss = held.keep_alive() => return Err(loss),
+                },
+            };
+            let part = Part {
+                name: name.clone(),
+                key: claim.key.clone(),
+                owner: claim.owner.clone(),
+                token,
+            };
+            match &mut held {
+                None => held = Some(Held::new(&self.client, wish.term, part, sent)),
+                Some(held) => held.add(part, sent),
+            }
+            claims.push(claim);
+        }
+        let mut held = held.ok_or_else(|| Error::invalid("no lock was named"))?;
+        held.parts.sort_by_key(|part| part.name != self.names[0]);
+        if !self.renews && claims.len() > 1 {
+            Box::pin(held.renew(wish.term, self.client.shared.timeout)).await?;
+        }
+        held.check()?;
+
+        let waited = began.elapsed();
+        tracing::debug!(
+            lock = self.names[0],
+            token = held.parts[0].token,
+            ?waited,
+            "granted"
+        );
+        meter::time("leasehold_lock_wait_seconds", waited);
+        Ok(Lease::new(
+            held,
+            claims,
+            self.mode,
+            self.renews,
+            self.max_hold,
+        ))
+    }
+
+    /// Waits for the lock, runs `work` under it, and releases it.
+    ///
+    /// If the lease is lost, `work` is dropped at its next await and the call fails with
+    /// [`LeaseLost`](crate::ErrorKind::LeaseLost). Once `work` has finished its result is
+    /// returned, even if the release fails. Cancelling drops `work` and releases the lock.
+    ///
+    /// ```
+    /// # async fn example(client: leasehold::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let report = client.lock("report").run(async |_lease| {
+    ///     tokio::fs::read_to_string("report.txt").await
+    /// }).await??;
+    /// # Ok(()) }
+    /// ```
+    pub async fn run<T>(self, work: impl AsyncFnOnce(&Lease) -> T) -> Result<T> {
+        let lease = self.acquire().await?;
+        let result = tokio::select! {
+            // After a pause, the work must not get another turn before the clock is read.
+            biased;
+            loss = lease.lost() => return Err(loss),
+            result = work(&lease) => result,
+        };
+        if let Err(error) = lease.release().await {
+            tracing::warn!(%error, "the work finished, but its lock was not released cleanly");
+        }
+        Ok(result)
+    }
+
+    fn wish(&self) -> Result<Wish<'_>> {
+        if self.label.len() > MAX_LABEL_BYTES {
+            let length = self.label.len();
+            return Err(Error::invalid(format!(
+                "the label is too long: {length} bytes, and the limit is {MAX_LABEL_BYTES}"
+            )));
+        }
+        if self.names.len() > MAX_NAMES {
+            return Err(Error::invalid(format!(
+                "one request may name at most {MAX_NAMES} locks"
+            )));
+        }
+        if self.max_hold == Some(Duration::ZERO) {
+            return Err(Error::invalid("the maximum hold is zero"));
+        }
+        if let Mode::Permits { take, of } = self.mode
+            && !(1..=of).contains(&take)
+        {
+            return Err(Error::invalid(format!(
+                "cannot take {take} of {of} permits: take at least 1, and at most as many as there are"
+            )));
+        }
+        let identity = Identity {
+            host: self.client.shared.host.clone(),
+            pid: std::process::id(),
+            label: self.label.clone(),
+        };
+        Ok(Wish {
+            client: &self.client,
+            mode: self.mode,
+            term: Term::new(self.lease)?,
+            limit: match self.wait {
+                None => Limit::Never,
+                Some(Duration::ZERO) => Limit::NoWait,
+                Some(wait) => Limit::Until(after(wait)),
+            },
+            renews: self.renews,
+            identity: serde_json::to_string(&identity)
+                .map_err(|error| Error::invalid(error.to_string()))?,
+            on_wait: self.on_wait.as_ref(),
+        })
+    }
+}
+
+impl fmt::Debug for Lock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lock")
+            .field("names", &self.names)
+            .field("mode", &self.mode)
+            .field("lease", &self.lease)
+            .field("wait", &self.wait)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,266 @@
+//! Looking at locks from outside, and evicting a holder.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use super::Mode;
+use super::protocol::{Answer, Request, Snapshot};
+use crate::clock::millis;
+use crate::{Client, Error, ErrorKind, Result};
+
+/// How many locks a listing reads at once.
+const PARALLEL_READS: usize = 32;
+
+/// Who holds a lock and who waits for it. It serializes as `leasehold status --json` prints it.
+#[derive(Debug, Clone, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct LockStatus {
+    /// The lock's name.
+    pub name: String,
+    /// In the order of their grants.
+    pub holders: Vec<Ticket>,
+    /// The first 1,000, in the order in which they will be served.
+    pub waiters: Vec<Ticket>,
+    /// How many wait behind those that are listed.
+    pub more_waiters: usize,
+}
+
+/// A holder or a waiter.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Ticket {
+    /// The name of its host.
+    pub host: String,
+    /// Its process id on that host.
+    pub pid: u32,
+    /// What it said the lock is for.
+    pub label: String,
+    /// How it holds, or wants to hold, the lock.
+    pub mode: Mode,
+    /// How long it has held the lock, or waited.
+    pub age: Duration,
+    /// When it runs out, unless it is renewed.
+    pub expires_in: Duration,
+    /// A holder's fencing token.
+    pub token: Option<u64>,
+    /// Another program holds the Redis key. Only `expires_in` is known of it.
+    pub foreign: bool,
+    /// It was told to stop, and gets no more renewals.
+    pub evicted: bool,
+}
+
+/// What a request is waiting for, as given to [`Lock::on_wait`](crate::Lock::on_wait). It
+/// displays as one line for people, safe for a terminal.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Waiting {
+    /// The lock's name.
+    pub name: String,
+    /// The holder that has had the lock longest.
+    pub holder: Option<Ticket>,
+    /// The waiters before this one.
+    pub ahead: usize,
+    /// All waiters, this one too.
+    pub waiters: usize,
+}
+
+impl Client {
+    /// Reads who holds the lock `name` and who waits for it. Cancelling has no effect.
+    ///
+    /// ```
+    /// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+    /// for holder in client.status("deploy").await?.holders {
+    ///     println!("{} has held it for {:?}", holder.host, holder.age);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn status(&self, name: &str) -> Result<LockStatus> {
+        let key = self.lock_key(name)?;
+        let read = self
+            .tries()
+            .repeat_harmless(|until| self.shared.store.locks().read(&key, until))
+            .await;
+        let Snapshot {
+            holders,
+            waiters,
+            more_waiters,
+        } = read.map_err(|error| error.context(format_args!("lock {name:?}")))?;
+        Ok(LockStatus {
+            name: name.to_owned(),
+            holders,
+            waiters,
+            more_waiters,
+        })
+    }
+
+    /// Lists the locks that are held or waited for, by name.
+    ///
+    /// It reads the store in small steps, each under the client's timeout, so the list is no
+    /// picture of a single moment. Cancelling has no effect.
+    pub async fn locks(&self) -> Result<Vec<LockStatus>> {
+        let prefix = &self.shared.prefix;
+        let keys = self
+            .shared
+            .store
+            .locks()
+            .list(prefix, self.shared.timeout)
+            .await?;
+        let names: BTreeSet<String> = keys
+            .iter()
+            .filter_map(|key| key.strip_prefix(prefix))
+            .map(String::from)
+            .collect();
+        let reads = names.into_iter().map(|name| async move {
+            match self.status(&name).await {
+                // The name has become a data key since it was last a lock.
+                Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(None),
+                status => status.map(|status| Some(status).filter(LockStatus::is_in_use)),
+            }
+        });
+        let statuses: Vec<_> = stream::iter(reads)
+            .buffered(PARALLEL_READS)
+            .try_collect()
+            .await?;
+        Ok(statuses.into_iter().flatten().collect())
+    }
+
+    /// Tells the holder with this token to stop, and returns it. It hears at its next renewal.
+    /// The lock passes on when it has let go or its lease has run out, so two never overlap.
+    ///
+    /// Fails with [`NotFound`](ErrorKind::NotFound) if no holder has the token, so it cannot hit
+    /// the next holder. If cancelled, the eviction may still happen.
+    pub async fn evict(&self, name: &str, token: u64) -> Result<Ticket> {
+        self.evict_holder(name, token, false).await
+    }
+
+    /// Like [`evict`](Self::evict), but passes the lock on at once. Until its next renewal the
+    /// old holder runs beside the new one, and only fencing stops its writes.
+    pub async fn evict_now(&self, name: &str, token: u64) -> Result<Ticket> {
+        self.evict_holder(name, token, true).await
+    }
+
+    async fn evict_holder(&self, name: &str, token: u64, at_once: bool) -> Result<Ticket> {
+        let key = self.lock_key(name)?;
+        let locks = self.shared.store.locks();
+        let deadline = crate::tries::after(self.shared.timeout);
+        let tries = || crate::tries::Tries::ending_at(deadline);
+        // Reading first lets a replay that finds the holder gone still give the first answer.
+        let holders = tries()
+            .repeat_harmless(|until| locks.read(&key, until))
+            .await?
+            .holders;
+        let holder = holders
+            .into_iter()
+            .find(|holder| holder.token == Some(token))
+            .ok_or_else(|| {
+                Error::new(
+                    ErrorKind::NotFound,
+                    format!("no holder of lock {name:?} has token {token}"),
+                )
+            })?;
+        let request = Request::Evict { token, at_once };
+        let answer = tries()
+            .repeat(|until| locks.step(&key, &request, until))
+            .await?;
+        tracing::info!(lock = name, token, at_once, "evicted");
+        Ok(match answer {
+            Answer::Evicted(holder) => holder,
+            _ => Ticket {
+                evicted: true,
+                expires_in: Duration::ZERO,
+                ..holder
+            },
+        })
+    }
+}
+
+impl LockStatus {
+    fn is_in_use(&self) -> bool {
+        !self.holders.is_empty() || !self.waiters.is_empty()
+    }
+}
+
+impl Ticket {
+    pub(crate) fn foreign(expires_in: Duration) -> Self {
+        Self {
+            host: String::new(),
+            pid: 0,
+            label: String::new(),
+            mode: Mode::Exclusive,
+            age: Duration::ZERO,
+            expires_in,
+            token: None,
+            foreign: true,
+            evicted: false,
+        }
+    }
+}
+
+impl Serialize for Ticket {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("host", &self.host)?;
+        map.serialize_entry("pid", &self.pid)?;
+        map.serialize_entry("label", &self.label)?;
+        if let Mode::Permits { take, of } = self.mode {
+            map.serialize_entry("mode", "permits")?;
+            map.serialize_entry("permits", &take)?;
+            map.serialize_entry("total_permits", &of)?;
+        } else {
+            map.serialize_entry("mode", &self.mode.to_string())?;
+        }
+        map.serialize_entry("age_ms", &millis(self.age))?;
+        map.serialize_entry("expires_in_ms", &millis(self.expires_in))?;
+        if self.token.is_some() || self.foreign {
+            map.serialize_entry("token", &self.token)?;
+            map.serialize_entry("foreign", &self.foreign)?;
+            map.serialize_entry("evicted", &self.evicted)?;
+        }
+        map.end()
+    }
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "lock {:?} is ", self.name)?;
+        match &self.holder {
+            None => write!(f, "contended")?,
+            Some(holder) if holder.foreign => {
+                write!(
+                    f,
+                    "held by another program, whose key expires in {}",
+                    rough(holder.expires_in)
+                )?;
+            }
+            Some(holder) => {
+                write!(
+                    f,
+                    "held by {} (pid {}",
+                    holder.host.escape_debug(),
+                    holder.pid
+                )?;
+                if !holder.label.is_empty() {
+                    write!(f, ", {:?}", holder.label)?;
+                }
+                write!(f, ") for {}", rough(holder.age))?;
+            }
+        }
+        match self.waiters {
+            0 => Ok(()),
+            waiters => write!(f, "; {waiters} waiting"),
+        }
+    }
+}
+
+/// A duration at the precision that a person cares about.
+fn rough(duration: Duration) -> humantime::FormattedDuration {
+    humantime::format_duration(match duration.as_secs() {
+        0 => Duration::from_millis(millis(duration)),
+        seconds @ ..600 => Duration::from_secs(seconds),
+        seconds => Duration::from_secs(seconds - seconds % 60),
+    })
+}

@@ -1,0 +1,70 @@
+//! The narrow traits that the tools need of a store, and the stores behind them.
+//!
+//! A method that takes `until` makes one attempt and ends by then. It fails with `Unavailable`
+//! if the request cannot have run, and with `Unknown` if it may have. Callers retry.
+
+mod pool;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(feature = "sql")]
+mod sql;
+mod url;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use self::url::Scheme;
+pub(crate) use self::url::StoreUrl;
+use crate::lock::Inbox;
+use crate::lock::protocol::{Answer, Channel, Request, Snapshot};
+use crate::{Error, Result};
+
+/// A store, with one accessor for each tool. Keys arrive checked and with their prefix.
+pub(crate) trait Store: Send + Sync {
+    fn locks(&self) -> &dyn LockStore;
+}
+
+#[async_trait]
+pub(crate) trait LockStore: Send + Sync {
+    /// Applies one request to the lock's queue, atomically, and sends the notices that follow.
+    async fn step(&self, key: &str, request: &Request, until: Instant) -> Result<Answer>;
+
+    /// How this client can be reached about the lock right now.
+    fn channel(&self, key: &str) -> Channel;
+
+    /// Tries to open that channel, and says whether notices will now arrive.
+    async fn listen(&self, key: &str, until: Instant) -> bool;
+
+    async fn read(&self, key: &str, until: Instant) -> Result<Snapshot>;
+
+    /// The keys under `prefix` that may be in use as locks. Each step gets `timeout`.
+    async fn list(&self, prefix: &str, timeout: Duration) -> Result<Vec<String>>;
+}
+
+pub(crate) async fn open(
+    url: StoreUrl,
+    inbox: Arc<Inbox>,
+    until: Instant,
+) -> Result<Arc<dyn Store>> {
+    Ok(match url.scheme {
+        #[cfg(feature = "redis")]
+        Scheme::Redis | Scheme::Sentinel | Scheme::Cluster => {
+            Arc::new(redis::Redis::open(url, inbox, until).await?)
+        }
+        #[cfg(feature = "sql")]
+        Scheme::Sqlite | Scheme::Postgres | Scheme::Mysql => {
+            Arc::new(sql::Sql::open(url, inbox, until).await?)
+        }
+        #[allow(unreachable_patterns)]
+        _ => return Err(not_built(&url)),
+    })
+}
+
+fn not_built(url: &StoreUrl) -> Error {
+    Error::unsupported(format!(
+        "this build of leasehold lacks the cargo feature for {url}"
+    ))
+}

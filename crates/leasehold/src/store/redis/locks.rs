@@ -1,0 +1,296 @@
+//! Locks on Redis: the calls to `scripts/lock.lua`, and its replies.
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use redis::{Cmd, FromRedisValue, Value};
+use tokio::time::Instant;
+
+use super::fault::Fault;
+use super::keys::{literal_pattern, owner_of, side_key};
+use super::script::{StaticScript, Written, script, with_fallback};
+use super::topology::Topology;
+use super::{Redis, parse};
+use crate::lock::protocol::{Answer, Blocked, Channel, Record, Request, Snapshot};
+use crate::name::SIDE_MARK;
+use crate::store::LockStore;
+use crate::tries::{Tries, after};
+use crate::{Error, Result, Ticket};
+
+static LOCK: StaticScript = script!("clock.lua", "lock.lua");
+/// How many keys one SCAN looks at.
+const SCAN_STEP: usize = 1000;
+
+/// What the script can be asked.
+#[derive(Clone, Copy)]
+pub(in crate::store) enum LockCall<'a> {
+    Step(&'a Request),
+    /// Gives a Redlock node's grant the token that the quorum chose.
+    Adopt {
+        owner: &'a str,
+        token: u64,
+    },
+    Read,
+}
+
+struct LockKeys<'a> {
+    name: &'a str,
+    side: String,
+    queue: String,
+}
+
+impl<'a> LockKeys<'a> {
+    fn new(name: &'a str) -> Self {
+        Self {
+            name,
+            side: side_key(name, ""),
+            queue: side_key(name, ":queue"),
+        }
+    }
+
+    fn all(&self) -> [&str; 3] {
+        [self.name, &self.side, &self.queue]
+    }
+}
+
+impl LockCall<'_> {
+    fn write_arguments(self, redisson_channel: &str, command: &mut Cmd) {
+        match self {
+            Self::Step(Request::Join(join)) => command
+                .arg((
+                    "join",
+                    &join.owner,
+                    join.mode.encode(),
+                    join.lease_ms,
+                    join.beat,
+                ))
+                .arg((join.queue, join.place, &join.channel, &join.identity)),
+            Self::Step(Request::Renew {
+                owner,
+                token,
+                lease_ms,
+            }) => command.arg(("renew", owner, token, lease_ms)),
+            Self::Step(Request::Leave { owner }) => command.arg(("leave", owner, redisson_channel)),
+            Self::Step(Request::Evict { token, at_once }) => command.arg(("evict", token, at_once)),
+            Self::Adopt { owner, token } => command.arg(("adopt", owner, token)),
+            Self::Read => command.arg("read"),
+        };
+    }
+}
+
+#[async_trait]
+impl LockStore for Redis {
+    async fn step(&self, key: &str, request: &Request, until: Instant) -> Result<Answer> {
+        let keys = LockKeys::new(key);
+        let redisson_channel = match (self.redisson, key.contains('{')) {
+            (false, _) => String::new(),
+            (true, true) => format!("redisson_lock__channel:{key}"),
+            (true, false) => format!("redisson_lock__channel:{{{key}}}"),
+        };
+        let arguments =
+            |command: &mut Cmd| LockCall::Step(request).write_arguments(&redisson_channel, command);
+        if let Request::Leave { .. } | Request::Evict { .. } = request {
+            // If a failover loses one of these, the lock only stays taken for longer.
+            return answer(self.eval(&LOCK, &keys.all(), arguments, until).await?);
+        }
+        let mut written = self
+            .eval_replicated(&LOCK, &keys.all(), arguments, until)
+            .await;
+        if let (Err(_), Request::Renew { .. }, Topology::Cluster(_)) =
+            (&written, request, &self.topology)
+            && Instant::now() < until
+        {
+            // While the slot migrates, only a script with a single key gets through.
+            written = Box::pin(self.eval_replicated(&LOCK, &[key], arguments, until)).await;
+        }
+        let Written { reply, replicated } = written?;
+        let answer = answer(reply)?;
+        if let Answer::Granted { .. } | Answer::Done = answer {
+            replicated?;
+        }
+        Ok(answer)
+    }
+
+    fn channel(&self, key: &str) -> Channel {
+        self.open_channel(key).unwrap_or_default()
+    }
+
+    async fn listen(&self, key: &str, until: Instant) -> bool {
+        self.subscribe(key, until).await
+    }
+
+    async fn read(&self, key: &str, until: Instant) -> Result<Snapshot> {
+        let arguments = |command: &mut Cmd| LockCall::Read.write_arguments("", command);
+        snapshot(
+            self.eval(&LOCK, &LockKeys::new(key).all(), arguments, until)
+                .await?,
+        )
+    }
+
+    /// A lock's first side key lives as long as any of its tickets, so those are scanned for.
+    async fn list(&self, prefix: &str, timeout: Duration) -> Result<Vec<String>> {
+        let pattern = format!("{}*{SIDE_MARK}*", literal_pattern(prefix));
+        let mut keys = Vec::new();
+        for node in self.topology.primaries(after(timeout)).await? {
+            let mut cursor = 0_u64;
+            loop {
+                let mut scan = redis::cmd("SCAN");
+                scan.arg((
+                    cursor, "MATCH", &pattern, "COUNT", SCAN_STEP, "TYPE", "hash",
+                ));
+                let (node, scan) = (&node, &scan);
+                let send = |until| async move {
+                    node.send(scan, false, until)
+                        .await
+                        .map_err(Fault::into_error)
+                };
+                let found: Vec<Vec<u8>>;
+                (cursor, found) = parse(Tries::within(timeout).repeat_harmless(send).await?)?;
+                keys.extend(
+                    found
+                        .iter()
+                        .filter_map(|side| owner_of(str::from_utf8(side).ok()?))
+                        .map(String::from),
+                );
+                if cursor == 0 {
+                    break;
+                }
+            }
+        }
+        Ok(keys)
+    }
+}
+
+impl Redis {
+    /// Calls the script on a Redlock node, and reads `INFO server` on the same connection, so that
+    /// both replies come from the same run of the server.
+    pub(in crate::store) async fn vote(
+        &self,
+        key: &str,
+        call: LockCall<'_>,
+        until: Instant,
+    ) -> Result<(Answer, String)> {
+        let keys = LockKeys::new(key);
+        let (keys, arguments) = (&keys.all(), &|command: &mut Cmd| {
+            call.write_arguments("", command)
+        });
+        let asked = self.routed(key, until, |route| {
+            with_fallback(&LOCK, keys, arguments, move |command| {
+                let node = route.node.clone();
+                async move {
+                    let mut pipeline = redis::pipe();
+                    pipeline.cmd("INFO").arg("server").add_command(command);
+                    let mut replies = node.send_all(&pipeline, until).await?.into_iter();
+                    let mut next = || node.check(replies.next().unwrap_or_default());
+                    Ok((next()?, next()?))
+                }
+            })
+        });
+        let (info, reply) = asked.await?;
+        Ok((answer(reply)?, parse(info)?))
+    }
+}
+
+/// The fields of a reply, after its first word.
+struct Fields(std::vec::IntoIter<Value>);
+
+impl Fields {
+    /// Splits a reply, and turns the refusals that any call can get into errors.
+    fn open(reply: Value) -> Result<(String, Self)> {
+        let mut fields = Self(parse::<Vec<Value>>(reply)?.into_iter());
+        let word: String = fields.next()?;
+        match word.as_str() {
+            "newer" => Err(Error::newer_format("its stored state")),
+            "damaged" => Err(Error::damaged("its stored state")),
+            "data" => Err(Error::invalid(format!(
+                "that name is taken by a Redis key that holds data (a {} that is not an expiring lock); choose another name",
+                fields.next::<String>()?
+            ))),
+            _ => Ok((word, fields)),
+        }
+    }
+
+    fn next<T: FromRedisValue>(&mut self) -> Result<T> {
+        parse(self.0.next().unwrap_or_default())
+    }
+
+    fn foreign_holder(&mut self) -> Result<Option<Ticket>> {
+        Ok(u64::try_from(self.next::<i64>()?)
+            .ok()
+            .map(|ttl| Ticket::foreign(Duration::from_millis(ttl))))
+    }
+}
+
+fn record(text: &str) -> Result<Record> {
+    Record::decode("", text).ok_or_else(|| Error::damaged("a stored ticket"))
+}
+
+fn answer(reply: Value) -> Result<Answer> {
+    let (word, mut fields) = Fields::open(reply)?;
+    Ok(match word.as_str() {
+        "granted" => Answer::Granted {
+            token: fields.next()?,
+        },
+        "done" => Answer::Done,
+        "gone" => Answer::Gone,
+        "full" => Answer::QueueFull,
+        "disagree" => Answer::Disagree { of: fields.next()? },
+        "evicted" => {
+            let now_us = fields.next()?;
+            Answer::Evicted(record(&fields.next::<String>()?)?.describe(now_us))
+        }
+        "blocked" => {
+            let now_us = fields.next()?;
+            let (place, ahead, waiters, recheck_ms) = (
+                fields.next()?,
+                fields.next()?,
+                fields.next()?,
+                fields.next()?,
+            );
+            let holder = match (fields.foreign_holder()?, fields.next::<String>()?) {
+                (foreign, first) if first.is_empty() => foreign,
+                (_, first) => Some(record(&first)?.describe(now_us)),
+            };
+            Answer::Blocked(Blocked {
+                place,
+                ahead,
+                waiters,
+                holder,
+                recheck_ms,
+            })
+        }
+        _ => {
+            return Err(Error::unsupported(format!(
+                "the lock script replied {word:?}"
+            )));
+        }
+    })
+}
+
+fn snapshot(reply: Value) -> Result<Snapshot> {
+    let (_, mut fields) = Fields::open(reply)?;
+    let now_us = fields.next()?;
+    let foreign = fields.foreign_holder()?;
+    let mut tickets = || -> Result<Vec<Ticket>> {
+        let records = fields
+            .next::<Vec<String>>()?
+            .iter()
+            .map(|text| record(text))
+            .collect::<Result<Vec<_>>>()?;
+        Ok(records
+            .iter()
+            .filter(|record| record.is_live(now_us))
+            .map(|record| record.describe(now_us))
+            .collect())
+    };
+    let (mut holders, waiters) = (tickets()?, tickets()?);
+    holders.extend(foreign);
+    Ok(Snapshot {
+        holders,
+        waiters,
+        more_waiters: fields.next()?,
+    })
+}

@@ -1,0 +1,172 @@
+//! Redis and Valkey: one primary, Sentinel or Cluster.
+//!
+//! The `redis` crate supplies single connections that never reconnect or resend. Routing and
+//! recovery are done here, because only the caller knows whether a request may be sent twice.
+
+mod access;
+mod cluster;
+mod current;
+mod fault;
+mod keys;
+mod locks;
+mod node;
+mod script;
+mod sentinel;
+mod subscriber;
+mod topology;
+
+use std::sync::Arc;
+
+use redis::Value;
+use tokio::time::Instant;
+
+pub(super) use self::access::{Access, Address};
+use self::fault::Fault;
+pub(super) use self::locks::LockCall;
+use self::node::Node;
+use self::topology::Topology;
+use super::url::bad;
+use super::{LockStore, Store, StoreUrl};
+use crate::lock::Inbox;
+use crate::{Error, Result};
+
+/// A cluster that sends a request round and round is changing, so the caller should pause.
+const MAX_REDIRECTS: usize = 5;
+
+pub(super) struct Redis {
+    topology: Topology,
+    inbox: Arc<Inbox>,
+    /// How many replicas must have a write before it counts.
+    replicas: u32,
+    /// Whether a release also wakes Redisson's waiters.
+    redisson: bool,
+}
+
+/// Where one request goes.
+#[derive(Clone)]
+struct Route {
+    node: Arc<Node>,
+    /// The slot is on its way to this node, so the request must follow an ASKING.
+    asking: bool,
+}
+
+impl Store for Redis {
+    fn locks(&self) -> &dyn LockStore {
+        self
+    }
+}
+
+impl Redis {
+    pub async fn open(mut url: StoreUrl, inbox: Arc<Inbox>, until: Instant) -> Result<Self> {
+        let replicas = url.take_parsed("replicas", "a whole number")?.unwrap_or(0);
+        let redisson = url
+            .take_parsed("redisson", "true or false")?
+            .unwrap_or(false);
+        let topology = Topology::new(&mut url)?;
+        topology.connect(until).await?;
+        let redis = Self {
+            topology,
+            inbox,
+            replicas,
+            redisson,
+        };
+        if replicas > 0 {
+            redis.check_wait(until).await?;
+        }
+        Ok(redis)
+    }
+
+    /// One node of a Redlock quorum. It connects at its first request.
+    pub fn single(address: Address, access: Arc<Access>, inbox: Arc<Inbox>) -> Self {
+        Self {
+            topology: Topology::Single(Node::new(address, access)),
+            inbox,
+            replicas: 0,
+            redisson: false,
+        }
+    }
+
+    /// Refuses `replicas=N` up front where WAIT is denied or renamed.
+    async fn check_wait(&self, until: Instant) -> Result<()> {
+        let mut wait = redis::cmd("WAIT");
+        wait.arg(0).arg(1);
+        match self.send("", &wait, until).await {
+            Err(error) if !error.is_transient() => Err(error.context(format_args!(
+                "replicas={} needs the WAIT command",
+                self.replicas
+            ))),
+            reply => reply.map(drop),
+        }
+    }
+
+    /// Sends one command about `key` on the connection that all callers share.
+    async fn send(&self, key: &str, command: &redis::Cmd, until: Instant) -> Result<Value> {
+        self.routed(key, until, |route| async move {
+            route.node.send(command, route.asking, until).await
+        })
+        .await
+    }
+
+    /// Runs `request` on the primary that has `key`, following redirects. A request that hangs
+    /// is given up as soon as another node has taken over.
+    async fn routed<T, F>(
+        &self,
+        key: &str,
+        until: Instant,
+        request: impl Fn(Route) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T, Fault>>,
+    {
+        let mut route = Route {
+            node: self.topology.primary(key)?,
+            asking: false,
+        };
+        for _ in 0..MAX_REDIRECTS {
+            let (node, asking) = (route.node.clone(), route.asking);
+            let outcome = tokio::select! {
+                biased;
+                outcome = request(route) => outcome,
+                error = self.topology.replaced(key, &node, until), if !asking => return Err(error),
+            };
+            match outcome {
+                Ok(value) => return Ok(value),
+                Err(fault) => route = Box::pin(self.reroute(fault, &node, until)).await?,
+            }
+        }
+        Err(Error::unavailable(format!(
+            "the cluster keeps redirecting {key:?}"
+        )))
+    }
+
+    /// Learns what a fault says about the topology, and gives the next node to try or the error.
+    async fn reroute(&self, fault: Fault, node: &Node, until: Instant) -> Result<Route> {
+        match (fault, &self.topology) {
+            (Fault::Redirect { to, slot, asking }, Topology::Cluster(cluster)) => Ok(Route {
+                node: cluster.redirected(to.or_host_of(&node.address), slot, asking),
+                asking,
+            }),
+            (Fault::Redirect { .. }, _) => Err(bad(format!(
+                "{} is a node of a cluster; use redis+cluster://",
+                node.address
+            ))),
+            (Fault::NoScript, _) => Err(Error::unavailable(format!(
+                "{} lost a script",
+                node.address
+            ))),
+            (Fault::Migrating(error), _) => Err(error),
+            (Fault::Failed(error), topology) => {
+                if error.is_transient() {
+                    topology.refresh(until).await;
+                }
+                Err(error)
+            }
+        }
+    }
+}
+
+/// Reads a reply as `T`.
+fn parse<T: redis::FromRedisValue>(reply: Value) -> Result<T> {
+    T::from_redis_value(reply)
+        .map_err(|error| Error::unsupported(format!("Redis gave an unexpected reply: {error}")))
+}

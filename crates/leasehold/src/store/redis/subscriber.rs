@@ -1,0 +1,226 @@
+//! The connection on which a node sends this client's notices.
+//!
+//! While it is open, a PUBLISH to the client's channel counts one receiver. That is how the
+//! script tells a live waiter from one whose process has gone.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::{PushInfo, PushKind};
+use tokio::time::Instant;
+
+use super::current::Current;
+use super::fault::Fault;
+use super::node::Node;
+use super::topology::Topology;
+use super::{Redis, keys, parse};
+use crate::lock::Inbox;
+use crate::lock::protocol::{Channel, Notice};
+use crate::sync::Mutex;
+use crate::tries::after;
+use crate::{ErrorKind, Result};
+
+/// After a refusal, such as for lack of channel rights, waiters poll for this long.
+const REFUSAL_LASTS: Duration = Duration::from_secs(60);
+
+pub(super) struct Subscriber {
+    current: Current<Subscription>,
+    refused_until: Mutex<Option<Instant>>,
+    /// A cluster node before Redis 7 has no SSUBSCRIBE.
+    lacks_shards: AtomicBool,
+}
+
+#[derive(Clone)]
+struct Subscription {
+    connection: MultiplexedConnection,
+    listener: Arc<Listener>,
+}
+
+struct Listener {
+    inbox: Arc<Inbox>,
+    /// The channels that the server has confirmed. `None` once the connection has ended.
+    channels: Mutex<Option<HashSet<String>>>,
+    /// With `replicas=N` a notice proves nothing: the waiter must write its grant again and WAIT.
+    grants_count: bool,
+}
+
+impl Subscriber {
+    pub fn new() -> Self {
+        Self {
+            current: Current::new(),
+            refused_until: Mutex::default(),
+            lacks_shards: AtomicBool::new(false),
+        }
+    }
+
+    /// Ends the subscription, so that waiters ask the store and subscribe again.
+    pub fn close(&self) {
+        if let Some(subscription) = self.current.peek() {
+            self.current.clear();
+            subscription.listener.end();
+        }
+    }
+}
+
+impl Listener {
+    fn hear(&self, push: PushInfo) {
+        let text = |index: usize| {
+            push.data
+                .get(index)
+                .cloned()
+                .and_then(|value| parse::<String>(value).ok())
+        };
+        match push.kind {
+            PushKind::Message | PushKind::SMessage => {
+                match text(1).as_deref().and_then(Notice::decode) {
+                    Some(notice) if self.grants_count => drop(self.inbox.deliver(&notice)),
+                    Some(notice) => self.inbox.wake(&notice.owner),
+                    None => {}
+                }
+            }
+            // The channel's slot has moved to another node.
+            PushKind::SUnsubscribe => {
+                if let (Some(channels), Some(channel)) = (self.channels.lock().as_mut(), text(0)) {
+                    channels.remove(&channel);
+                }
+                self.inbox.wake_all();
+            }
+            PushKind::Disconnection => self.end(),
+            _ => {}
+        }
+    }
+
+    fn end(&self) {
+        if self.channels.lock().take().is_some() {
+            self.inbox.wake_all();
+        }
+    }
+}
+
+impl Redis {
+    /// The channel for notices about `key`, and whether it is sharded. A sharded channel lives in
+    /// the lock's slot, so a notice goes to no other shard.
+    fn channel_name(&self, key: &str, node: &Node) -> (String, bool) {
+        let Inbox { prefix, id, .. } = &*self.inbox;
+        if matches!(self.topology, Topology::Cluster(_))
+            && !node.subscriber.lacks_shards.load(Ordering::Relaxed)
+        {
+            (
+                format!(
+                    "{prefix}leasehold:{{{}}}:{id}",
+                    keys::tag_for(keys::slot(key))
+                ),
+                true,
+            )
+        } else {
+            (format!("{prefix}leasehold:{id}"), false)
+        }
+    }
+
+    pub(super) fn open_channel(&self, key: &str) -> Option<Channel> {
+        let node = self.topology.primary(key).ok()?;
+        let listener = node.subscriber.current.peek()?.listener;
+        let (name, sharded) = self.channel_name(key, &node);
+        let is_open = listener.channels.lock().as_ref()?.contains(&name);
+        is_open.then(|| Channel {
+            address: [if sharded { "s" } else { "p" }, &name].concat(),
+            pushes: true,
+        })
+    }
+
+    pub(super) async fn subscribe(&self, key: &str, until: Instant) -> bool {
+        let Ok(node) = self.topology.primary(key) else {
+            return false;
+        };
+        if node
+            .subscriber
+            .refused_until
+            .lock()
+            .is_some_and(|ends| Instant::now() < ends)
+        {
+            return false;
+        }
+        if self.open_channel(key).is_none()
+            && let Err(error) = self.subscribe_on(key, &node, until).await
+        {
+            tracing::debug!(%error, "cannot subscribe, so waiters poll");
+            if !error.is_transient() {
+                *node.subscriber.refused_until.lock() = Some(after(REFUSAL_LASTS));
+            }
+        }
+        self.open_channel(key).is_some()
+    }
+
+    async fn subscribe_on(&self, key: &str, node: &Node, until: Instant) -> Result<()> {
+        let subscriber = &node.subscriber;
+        let connect = || async {
+            let channels = Mutex::new(Some(HashSet::new()));
+            let listener = Arc::new(Listener {
+                inbox: self.inbox.clone(),
+                channels,
+                grants_count: self.replicas == 0,
+            });
+            let hearer = listener.clone();
+            let pushes = move |push| -> Result<(), ()> {
+                hearer.hear(push);
+                Ok(())
+            };
+            let connection = node
+                .access
+                .connect_for_pushes(&node.address, pushes, until)
+                .await?;
+            Ok(Subscription {
+                connection,
+                listener,
+            })
+        };
+        let Some(subscription) = subscriber.current.get(until, connect).await else {
+            return Ok(());
+        };
+        let (
+            Subscription {
+                mut connection,
+                listener,
+            },
+            generation,
+        ) = subscription?;
+
+        let (name, sharded) = self.channel_name(key, node);
+        let mut command = redis::pipe();
+        command
+            .cmd(if sharded { "SSUBSCRIBE" } else { "SUBSCRIBE" })
+            .arg(&name);
+        let reply = node
+            .send_on(&mut connection, &command, until)
+            .await
+            .inspect_err(|_| {
+                subscriber.current.discard(&generation);
+                listener.end();
+            })?;
+        match node
+            .check(reply.into_iter().next().unwrap_or_default())
+            .map_err(Fault::into_error)
+        {
+            // The slot moved, and its notice of that took the place of our reply.
+            Ok(redis::Value::Push {
+                kind: PushKind::SUnsubscribe,
+                ..
+            }) => subscriber.close(),
+            Ok(_) => drop(
+                listener
+                    .channels
+                    .lock()
+                    .as_mut()
+                    .map(|channels| channels.insert(name)),
+            ),
+            Err(error) if sharded && error.kind() == ErrorKind::Unsupported => {
+                subscriber.lacks_shards.store(true, Ordering::Relaxed);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! Where the three databases differ.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dialect {
+    Sqlite,
+    Postgres,
+    Mysql,
+}
+
+impl Dialect {
+    /// SQLite has one writer at a time, and each connection is a thread.
+    pub fn pool_size(self) -> usize {
+        match self {
+            Self::Sqlite => 2,
+            Self::Postgres | Self::Mysql => 8,
+        }
+    }
+
+    /// Creates whichever of our tables are missing. Many processes may run it at once.
+    pub fn schema(self) -> String {
+        match self {
+            Self::Sqlite => include_str!("schema/sqlite.sql").to_owned(),
+            // IF NOT EXISTS alone can fail when two run at once. The number spells "leasehol".
+            Self::Postgres => concat!(
+                "SELECT pg_advisory_xact_lock(7810756255721090924);",
+                include_str!("schema/postgres.sql")
+            )
+            .to_owned(),
+            Self::Mysql => include_str!("schema/mysql.sql").to_owned(),
+        }
+    }
+
+    /// What a `{word}` in a statement stands for.
+    pub fn phrase(self, word: &str) -> Option<&'static str> {
+        Some(match (word, self) {
+            ("now_us", Self::Sqlite) => {
+                "(CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000)"
+            }
+            ("now_us", Self::Postgres) => {
+                "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+            }
+            ("now_us", Self::Mysql) => "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))",
+            // `{insert_new} t .. {unless_present}` affects no row if the key exists.
+            ("insert_new", Self::Mysql) => "INSERT IGNORE INTO",
+            ("insert_new", _) => "INSERT INTO",
+            ("unless_present", Self::Mysql) => "",
+            ("unless_present", _) => "ON CONFLICT DO NOTHING",
+            _ => return None,
+        })
+    }
+
+    /// What goes before and after the hex digits of a string of bytes.
+    pub fn hex_literal(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Postgres => ("E'\\\\x", "'::bytea"),
+            Self::Sqlite | Self::Mysql => ("x'", "'"),
+        }
+    }
+}

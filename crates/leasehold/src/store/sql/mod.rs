@@ -1,0 +1,135 @@
+//! SQLite, PostgreSQL and MySQL/MariaDB: one implementation over three small dialects.
+//!
+//! Statements go out as plain text with no preparation (see [`statement`]), and rely on no session
+//! state. So several fit in one round trip, and a pooler in transaction mode changes nothing.
+
+mod connection;
+mod dialect;
+mod failure;
+mod locks;
+mod presence;
+mod statement;
+mod sweep;
+mod target;
+
+use std::sync::Arc;
+
+use tokio::time::{Instant, timeout_at};
+
+use self::connection::{Connection, Outcome};
+use self::dialect::Dialect;
+use self::failure::Failure;
+use self::locks::SqlLocks;
+use self::statement::Statement;
+use self::target::Target;
+use super::pool::{Pool, Pooled};
+use super::{LockStore, Store, StoreUrl};
+use crate::lock::Inbox;
+use crate::{Error, ErrorKind, Result};
+
+pub(super) struct Sql {
+    locks: SqlLocks,
+}
+
+impl Store for Sql {
+    fn locks(&self) -> &dyn LockStore {
+        &self.locks
+    }
+}
+
+impl Sql {
+    pub async fn open(url: StoreUrl, inbox: Arc<Inbox>, until: Instant) -> Result<Self> {
+        let target = Target::new(url)?;
+        let database = Arc::new(Database {
+            pool: Pool::new(target.dialect().pool_size()),
+            target,
+        });
+        database.session(until).await?.recycle();
+        Ok(Self {
+            locks: SqlLocks::new(database, inbox),
+        })
+    }
+}
+
+/// The connections to one database.
+struct Database {
+    target: Target,
+    pool: Pool<Connection>,
+}
+
+/// A connection for one caller. Dropping it closes the connection, which rolls back.
+struct Session<'a> {
+    database: &'a Database,
+    connection: Pooled<Connection>,
+    until: Instant,
+}
+
+impl Database {
+    fn dialect(&self) -> Dialect {
+        self.target.dialect()
+    }
+
+    fn statement(&self) -> Statement {
+        Statement::new(self.dialect())
+    }
+
+    async fn session(&self, until: Instant) -> Result<Session<'_>> {
+        let connection = self.pool.get(until, || self.target.connect(until)).await?;
+        Ok(Session {
+            database: self,
+            connection,
+            until,
+        })
+    }
+
+    /// Runs one statement that leaves no transaction open, or several, and gives the last outcome.
+    async fn run(&self, statement: Statement, until: Instant) -> Result<Outcome> {
+        let mut session = self.session(until).await?;
+        let mut outcomes = session.run(statement).await?;
+        session.recycle();
+        Ok(outcomes.pop().unwrap_or_default())
+    }
+
+    /// Tables are made when a statement misses one, so a database that has them pays nothing and
+    /// its user needs no right to create them.
+    async fn create_tables(&self, until: Instant) -> Result<()> {
+        let mut connection = self.target.connect(until).await?;
+        match timeout_at(until, connection.run(self.dialect().schema())).await {
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(error)) => Err(Failure::of(&error, &self.target).error.harmless().context(
+                "leasehold's tables are missing and cannot be created; docs/formats.md has the statements",
+            )),
+            Err(_) => Err(Error::unavailable(format!("{} is slow to create leasehold's tables", self.target))),
+        }
+    }
+}
+
+impl Session<'_> {
+    /// Runs statements in one round trip, and gives an outcome for each. After an error the
+    /// session must be dropped.
+    async fn run(&mut self, statement: Statement) -> Result<Vec<Outcome>> {
+        let Database { target, pool } = self.database;
+        let failure = match timeout_at(self.until, self.connection.run(statement.into_text())).await
+        {
+            Ok(Ok(outcomes)) => return Ok(outcomes),
+            Ok(Err(error)) => Failure::of(&error, target),
+            Err(_) => Failure::from(Error::new(
+                ErrorKind::Unknown,
+                format!("{target} does not answer"),
+            )),
+        };
+        if failure.lacks_table {
+            // A transaction that is still open could block the tables' creation.
+            let _ = timeout_at(self.until, self.connection.run("ROLLBACK".to_owned())).await;
+            Box::pin(self.database.create_tables(self.until)).await?;
+        } else if failure.error.kind() == ErrorKind::Unknown {
+            pool.clear();
+        }
+        Err(failure.error)
+    }
+
+    /// Gives the connection back. No transaction may be open.
+    fn recycle(self) {
+        self.connection.recycle();
+    }
+}

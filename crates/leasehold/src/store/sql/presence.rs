@@ -1,0 +1,153 @@
+//! Shows that a client with waiters is still there, and carries notices to it.
+//!
+//! All of this is a hint. Without it a dead waiter costs its lease, and a live one polls.
+//!
+//! | Database | Sign of life | Notices |
+//! |---|---|---|
+//! | SQLite | a locked file beside the database | none |
+//! | PostgreSQL | the backend that listens | NOTIFY |
+//! | MySQL | a connection that holds a named lock | none |
+
+#[cfg(feature = "sqlite")]
+mod file;
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::target::Options;
+use super::{Database, Dialect};
+use crate::lock::Inbox;
+use crate::lock::protocol::{Channel, Notice};
+use crate::sync::Mutex;
+use crate::{Result, tries};
+
+/// How often a sign of life that is a connection is tried.
+const PING_EVERY: Duration = Duration::from_secs(10);
+const RETRY_SOON: Duration = Duration::from_millis(200);
+const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(60);
+
+pub(super) struct Presence {
+    shared: Arc<Shared>,
+    task: Mutex<Option<AbortOnDropHandle<()>>>,
+}
+
+struct Shared {
+    database: Arc<Database>,
+    inbox: Arc<Inbox>,
+    /// Its address ends with the client's id.
+    channel: Mutex<Channel>,
+}
+
+impl Presence {
+    pub fn new(database: Arc<Database>, inbox: Arc<Inbox>) -> Self {
+        Self {
+            shared: Arc::new(Shared {
+                database,
+                inbox,
+                channel: Mutex::default(),
+            }),
+            task: Mutex::default(),
+        }
+    }
+
+    pub fn channel(&self) -> Channel {
+        self.shared.channel.lock().clone()
+    }
+
+    /// Starts to show this client's presence, and says whether notices arrive already.
+    pub fn announce(&self) -> bool {
+        self.task.lock().get_or_insert_with(|| {
+            AbortOnDropHandle::new(tokio::spawn(self.shared.clone().stay()))
+        });
+        self.channel().pushes
+    }
+
+    pub fn is_of_another(&self, channel: &str) -> bool {
+        !channel.is_empty() && !channel.ends_with(&self.shared.inbox.id)
+    }
+
+    /// Those of the channels whose client is known to be gone.
+    pub async fn absent(
+        &self,
+        channels: impl Iterator<Item = &str> + Send,
+        until: Instant,
+    ) -> Vec<String> {
+        let is_plain = |channel: &str| channel.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+        let mut others = BTreeSet::new();
+        others.extend(
+            channels
+                .filter(|channel| self.is_of_another(channel) && is_plain(channel))
+                .map(String::from),
+        );
+        let database = &self.shared.database;
+        let absent = match &database.target.options {
+            _ if others.is_empty() => Ok(Vec::new()),
+            #[cfg(feature = "sqlite")]
+            Options::Sqlite(options) => Ok(file::absent(options.get_filename(), others)),
+            #[cfg(feature = "postgres")]
+            Options::Postgres(_) => postgres::absent(database, others, until).await,
+            #[cfg(feature = "mysql")]
+            Options::Mysql(_) => mysql::absent(database, others, until).await,
+        };
+        absent
+            .inspect_err(|error| tracing::debug!(%error, "cannot tell which waiters are gone"))
+            .unwrap_or_default()
+    }
+
+    pub async fn notify(&self, mut notices: Vec<(String, Notice)>, until: Instant) {
+        let Shared {
+            database, inbox, ..
+        } = &*self.shared;
+        notices.retain(|(channel, notice)| !inbox.deliver(notice) && !channel.is_empty());
+        #[cfg(feature = "postgres")]
+        if database.dialect() == Dialect::Postgres
+            && !notices.is_empty()
+            && let Err(error) = postgres::notify(database, &notices, until).await
+        {
+            tracing::debug!(%error, "could not notify the next holder, which will learn at its renewal");
+        }
+    }
+}
+
+impl Shared {
+    async fn stay(self: Arc<Self>) {
+        loop {
+            let ended: Result<()> = match &self.database.target.options {
+                #[cfg(feature = "sqlite")]
+                Options::Sqlite(options) => file::stay(&self, options.get_filename()).await,
+                #[cfg(feature = "postgres")]
+                Options::Postgres(options) => postgres::stay(&self, options).await,
+                #[cfg(feature = "mysql")]
+                Options::Mysql(_) => mysql::stay(&self).await,
+            };
+            if !std::mem::take(&mut *self.channel.lock()).address.is_empty() {
+                self.inbox.wake_all();
+            }
+            tracing::debug!(?ended, "no channel to the store, so waiters poll");
+            let is_refused = ended.is_err_and(|error| !error.is_transient());
+            tokio::time::sleep(if is_refused {
+                RETRY_AFTER_REFUSAL
+            } else {
+                RETRY_SOON
+            })
+            .await;
+        }
+    }
+
+    fn open(&self, address: String, pushes: bool) {
+        *self.channel.lock() = Channel { address, pushes };
+    }
+}
+
+/// The deadline for one exchange of a sign of life.
+fn soon() -> Instant {
+    tries::after(Duration::from_secs(5))
+}

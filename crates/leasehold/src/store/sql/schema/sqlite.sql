@@ -1,0 +1,6 @@
+CREATE TABLE IF NOT EXISTS leasehold_locks (
+    name BLOB NOT NULL PRIMARY KEY,
+    version INTEGER NOT NULL,
+    expires_ms INTEGER NOT NULL,
+    state BLOB NOT NULL
+) WITHOUT ROWID;

@@ -1,0 +1,134 @@
+//! One deadline over all attempts of a call.
+//!
+//! A store makes a single attempt, and says `Unavailable` if the request cannot have run or
+//! `Unknown` if it may have. The caller loops:
+//!
+//! ```text
+//! let mut tries = Tries::within(timeout);
+//! loop {
+//!     match store.attempt(tries.until()).await {
+//!         Ok(answer) => break answer,
+//!         Err(error) => tries.failed(error).await?,
+//!     }
+//! }
+//! ```
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::{Error, ErrorKind, Result};
+
+/// How long a first attempt may go unanswered before its connection is given up.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(4);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// Stands for "never", and keeps `Instant` from overflowing.
+const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// The instant that is `duration` from now.
+pub(crate) fn after(duration: Duration) -> Instant {
+    Instant::now() + duration.min(A_CENTURY)
+}
+
+pub(crate) struct Tries {
+    deadline: Instant,
+    patience: Duration,
+    attempt_ends: Instant,
+    pause: Duration,
+    last_error: Option<Error>,
+    unsettled: bool,
+}
+
+impl Tries {
+    pub fn within(timeout: Duration) -> Self {
+        Self::ending_at(after(timeout))
+    }
+
+    pub fn ending_at(deadline: Instant) -> Self {
+        Self {
+            deadline,
+            patience: PATIENCE,
+            attempt_ends: deadline,
+            pause: Duration::ZERO,
+            last_error: None,
+            unsettled: false,
+        }
+    }
+
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Starts an attempt, and says when it must end.
+    pub fn until(&mut self) -> Instant {
+        self.attempt_ends = after(self.patience).min(self.deadline);
+        self.attempt_ends
+    }
+
+    /// Whether an earlier attempt may have run.
+    pub fn is_unsettled(&self) -> bool {
+        self.unsettled
+    }
+
+    /// Pauses before the next attempt, or gives the error that ends the call. Once an attempt
+    /// has gone unanswered that error is `Unknown`, whatever later attempts were told.
+    pub async fn failed(&mut self, error: Error) -> Result<()> {
+        tracing::debug!(%error, "an attempt failed");
+        self.unsettled |= error.kind() == ErrorKind::Unknown;
+        let now = Instant::now();
+        if !error.is_transient() {
+            return Err(self.verdict(error));
+        }
+        if now >= self.deadline {
+            // An attempt that the deadline cut short knows less than the one before it.
+            let cause = self.last_error.take().unwrap_or(error);
+            return Err(self.verdict(cause));
+        }
+        if now >= self.attempt_ends {
+            // The store may be slow and not gone.
+            self.patience = self.patience.saturating_mul(2);
+        }
+        if !self.pause.is_zero() {
+            let jittered = self.pause.mul_f32(0.5 + fastrand::f32() / 2.0);
+            tokio::time::sleep_until((now + jittered).min(self.deadline)).await;
+            if Instant::now() >= self.deadline {
+                return Err(self.verdict(error));
+            }
+        }
+        self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        self.last_error = Some(error);
+        Ok(())
+    }
+
+    fn verdict(&self, error: Error) -> Error {
+        if self.unsettled {
+            error.with_kind(ErrorKind::Unknown)
+        } else {
+            error
+        }
+    }
+
+    /// Repeats a request that is safe to send twice.
+    pub async fn repeat<T, F>(mut self, mut attempt: impl FnMut(Instant) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        loop {
+            match attempt(self.until()).await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => self.failed(error).await?,
+            }
+        }
+    }
+
+    /// Repeats a request that leaves nothing behind, so its outcome is never `Unknown`.
+    pub async fn repeat_harmless<T, F>(self, mut attempt: impl FnMut(Instant) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        use futures_util::TryFutureExt;
+        self.repeat(|until| attempt(until).map_err(Error::harmless))
+            .await
+    }
+}
