@@ -4,3 +4,21 @@ CREATE TABLE IF NOT EXISTS leasehold_locks (
     expires_ms INTEGER NOT NULL,
     state BLOB NOT NULL
 ) WITHOUT ROWID;
+-- The values of update, get and counters. Every write sets a new random version. A NULL value is a
+-- missing key, whose row is deleted after expires_ms; a write of a value sets expires_ms to NULL.
+CREATE TABLE IF NOT EXISTS leasehold_values (
+    name BLOB NOT NULL PRIMARY KEY,
+    version INTEGER NOT NULL,
+    value BLOB,
+    fences BLOB,
+    expires_ms INTEGER
+);
+CREATE INDEX IF NOT EXISTS leasehold_values_expiry ON leasehold_values (expires_ms)
+    WHERE expires_ms IS NOT NULL;
+-- Whether a write ran (outcome 1), or was voided before it could (outcome 0), under a random name.
+CREATE TABLE IF NOT EXISTS leasehold_receipts (
+    name BLOB NOT NULL PRIMARY KEY,
+    outcome INTEGER NOT NULL,
+    expires_ms INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS leasehold_receipts_expiry ON leasehold_receipts (expires_ms);
