@@ -1,1 +1,89 @@
-fn main() {}
+//! The `leasehold` program: reads the command line, runs one subcommand, and exits with its code.
+
+#[cfg(not(unix))]
+compile_error!("the leasehold program needs Unix process groups and signals");
+
+mod commands;
+mod context;
+mod duration;
+mod exit;
+mod job;
+mod output;
+mod text;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::context::Context;
+use crate::exit::{Exit, Failure, Outcome};
+
+/// Run a command under a lock, on one host or a fleet.
+#[derive(Parser)]
+#[command(name = "leasehold", version, after_help = exit::HELP)]
+struct Cli {
+    #[command(flatten)]
+    context: Context,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(commands::run::Run),
+    Status(commands::status::Status),
+    Evict(commands::evict::Evict),
+    Completions(commands::completions::Completions),
+}
+
+impl Command {
+    async fn execute(self, context: &Context) -> Outcome {
+        match self {
+            Self::Run(command) => command.execute(context).await,
+            Self::Status(command) => command.execute(context).await,
+            Self::Evict(command) => command.execute(context).await,
+            Self::Completions(command) => command.execute(),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let outcome = job::run_helper().unwrap_or_else(|| match Cli::try_parse() {
+        Ok(cli) => execute(cli),
+        Err(error) => explain_usage(&error),
+    });
+    outcome.unwrap_or_else(Failure::report).finish()
+}
+
+fn execute(Cli { context, command }: Cli) -> Outcome {
+    // One thread starts sooner and takes less memory, and no subcommand has work for a second.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(|error| Failure::system("start", error))?;
+    let exit = runtime.block_on(async {
+        let exit = command
+            .execute(&context)
+            .await
+            .unwrap_or_else(Failure::report);
+        context.close().await;
+        exit
+    });
+    // A name look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    Ok(exit)
+}
+
+/// Prints help, the version, or what is wrong with the command line.
+fn explain_usage(error: &clap::Error) -> Outcome {
+    let message = error.render().to_string();
+    if !error.use_stderr() {
+        output::write(message.as_bytes())?;
+        return Ok(Exit::SUCCESS);
+    }
+    // clap quotes the offending argument, which may be a misplaced store URL.
+    for line in text::without_passwords(&message).lines() {
+        output::stderr_line(line);
+    }
+    Ok(Exit::USAGE)
+}

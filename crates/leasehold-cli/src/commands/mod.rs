@@ -1,0 +1,6 @@
+//! One file a subcommand: its arguments, and an `execute` that calls the library and prints.
+
+pub mod completions;
+pub mod evict;
+pub mod run;
+pub mod status;

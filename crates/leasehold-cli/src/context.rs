@@ -1,0 +1,84 @@
+//! What all subcommands share: the global options, and the connection to the store.
+
+use std::cell::OnceCell;
+use std::env;
+use std::fmt::Display;
+use std::path::Path;
+
+use clap::Args;
+use leasehold::Client;
+
+use crate::exit::Failure;
+use crate::output;
+
+/// The variable that names the store, for this program and for the commands that it runs.
+pub const STORE_VARIABLE: &str = "LEASEHOLD_STORE";
+const DEFAULT_STORE: &str = "local";
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options", about = None, long_about = None)]
+pub struct Context {
+    /// The store: local, sqlite://PATH, redis://HOST:PORT, postgres://.. or mysql://..
+    #[arg(long, global = true, value_name = "URL", env = STORE_VARIABLE, hide_env_values = true)]
+    store: Option<String>,
+
+    /// Print errors and warnings, but no notices
+    #[arg(short, long, global = true, overrides_with = "quiet")]
+    quiet: bool,
+
+    #[arg(skip)]
+    client: OnceCell<Client>,
+}
+
+impl Context {
+    /// The store's URL. It may hold a password, so it is never printed as it is.
+    pub fn store(&self) -> &str {
+        self.store.as_deref().unwrap_or(DEFAULT_STORE)
+    }
+
+    /// A URL that still names this store after a command has changed its directory.
+    pub fn store_for_command(&self) -> String {
+        let path = self.store().trim().strip_prefix("sqlite://");
+        let directory = env::current_dir().ok();
+        match (path, directory.as_deref().and_then(Path::to_str)) {
+            (Some(path), Some(directory)) if !path.starts_with(['/', '~']) => {
+                let directory = directory.replace('%', "%25").replace('?', "%3F");
+                format!("sqlite://{directory}/{path}")
+            }
+            _ => self.store().into(),
+        }
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.quiet
+    }
+
+    /// Says something on stderr, unless `-q` was given.
+    pub fn notice(&self, message: impl Display) {
+        if !self.quiet {
+            output::warn(message);
+        }
+    }
+
+    /// Connects on first use. `main` closes the client, whichever way the subcommand ends.
+    pub async fn client(&self) -> Result<&Client, Failure> {
+        if let Some(client) = self.client.get() {
+            return Ok(client);
+        }
+        if self.store.is_none() {
+            self.notice(format_args!(
+                "using the local store, which covers this host only; \
+                 choose a store with --store or {STORE_VARIABLE}"
+            ));
+        }
+        let client = Client::connect(self.store()).await?;
+        Ok(self.client.get_or_init(|| client))
+    }
+
+    /// Waits for the releases that a dropped lease or a cancelled wait began.
+    pub async fn close(self) {
+        if let Some(client) = self.client.into_inner() {
+            client.close().await;
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Helper processes: this program again, started as `leasehold --internal-ROLE PID [WORD..]`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs, io};
+
+use rustix::process::Pid;
+
+use super::{gate, guardian, terminal};
+use crate::exit::Outcome;
+
+pub const GATE: &str = "--internal-gate";
+pub const GUARDIAN: &str = "--internal-guardian";
+pub const FOREGROUND: &str = "--internal-foreground";
+
+/// Does the helper's work, if this process was started as one.
+pub fn run_helper() -> Option<Outcome> {
+    let mut arguments = env::args_os().skip(1);
+    let role = arguments.next()?;
+    // Group 1 would mean every process to `kill`.
+    let pid = arguments
+        .next()?
+        .to_str()?
+        .parse()
+        .ok()
+        .filter(|pid| *pid > 0)?;
+    let pid = Pid::from_raw(pid)?;
+    match role.to_str()? {
+        GATE => Some(gate::main(pid, &arguments.collect::<Vec<OsString>>())),
+        GUARDIAN if !pid.is_init() => Some(guardian::main(pid)),
+        FOREGROUND => Some(terminal::main(pid)),
+        _ => None,
+    }
+}
+
+/// The command that starts a helper.
+pub fn command(role: &str, pid: Pid) -> io::Result<Command> {
+    let mut command = Command::new(own_program()?);
+    command.args([role, &pid.as_raw_nonzero().to_string()]);
+    Ok(command)
+}
+
+fn own_program() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") {
+        // This still works after an upgrade has replaced the file, perhaps during a long wait.
+        Ok(fs::canonicalize("/proc/self")?.join("exe"))
+    } else {
+        env::current_exe()
+    }
+}

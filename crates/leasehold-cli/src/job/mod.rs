@@ -1,0 +1,156 @@
+//! A command that runs under a lease: waiting for the lock, then supervising the command.
+//!
+//! The promise is that the command's process group is dead before anybody else gets the lock.
+//! Three processes keep it:
+//!
+//! - The *wrapper*, this process, holds the lease and is the command's parent (`supervisor`).
+//! - The *guardian* kills the group if the wrapper dies or freezes (`guardian`).
+//! - The *gate* makes the group and turns into the command once the guardian is there (`gate`).
+
+mod deadlines;
+mod gate;
+mod group;
+mod guardian;
+mod helper;
+mod job_control;
+mod nesting;
+mod options;
+mod signals;
+mod supervisor;
+mod terminal;
+mod waiting;
+
+use std::iter;
+use std::time::{Duration, Instant};
+
+use leasehold::{Client, ErrorKind, Lease, Lock};
+
+pub use self::helper::run_helper;
+use self::nesting::Tokens;
+pub use self::options::Options;
+use self::signals::Signals;
+use self::supervisor::Supervisor;
+use self::waiting::WaitDisplay;
+use crate::context::{Context, STORE_VARIABLE};
+use crate::exit::{Exit, Failure, Outcome};
+use crate::{duration, text};
+
+const SHELL: &str = "/bin/sh";
+/// However short `-w` is, a healthy store gets this long to accept the connection.
+const SHORTEST_CONNECT: Duration = Duration::from_millis(500);
+
+/// The steps of running a command under a lock, in the order of the methods. Until the command
+/// starts, a signal such as TERM makes the current step fail, so it never starts late.
+pub struct Job<'a> {
+    context: &'a Context,
+    name: &'a str,
+    options: &'a Options,
+    began: Instant,
+    signals: Signals,
+    tokens: Tokens,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(context: &'a Context, name: &'a str, options: &'a Options) -> Result<Self, Failure> {
+        Ok(Self {
+            context,
+            name,
+            options,
+            began: Instant::now(),
+            signals: Signals::catch_forwarded()?,
+            tokens: Tokens::inherited(),
+        })
+    }
+
+    /// Connects to the store, within `-w`.
+    pub async fn connect(&mut self) -> Result<&'a Client, Failure> {
+        let context = self.context;
+        let limit = self.options.wait().filter(|wait| !wait.is_zero());
+        let limit = limit.map_or(Duration::MAX, |wait| wait.max(SHORTEST_CONNECT));
+        let connecting = tokio::time::timeout(limit, context.client());
+        self.signals
+            .interrupt(connecting)
+            .await?
+            .unwrap_or_else(|_| {
+                let (store, limit) = (
+                    text::without_passwords(context.store()),
+                    duration::brief(limit),
+                );
+                Err(Failure::new(
+                    Exit::UNAVAILABLE,
+                    format!("no answer within {limit} from {store}"),
+                ))
+            })
+    }
+
+    /// The request for the names that no enclosing `run` holds, or `None` if it holds them all.
+    pub async fn lock(&mut self, client: &Client) -> Result<Option<Lock>, Failure> {
+        let mut lock: Option<Lock> = None;
+        for name in self.names() {
+            let held = self.tokens.cover(client, name, self.options.mode());
+            if !self.signals.interrupt(held).await?? {
+                lock = Some(match lock {
+                    Some(lock) => lock.also(name),
+                    None => client.lock(name),
+                });
+            }
+        }
+        Ok(lock.map(|lock| self.options.configure(lock)))
+    }
+
+    /// Waits for the lock for what is left of `-w`, and shows who is in the way.
+    pub async fn acquire(&mut self, mut lock: Lock) -> Result<Lease, Failure> {
+        if let Some(wait) = self.options.wait() {
+            lock = lock.wait(wait.saturating_sub(self.began.elapsed()));
+        }
+        let display = WaitDisplay::new(self.context);
+        let acquiring = lock.on_wait(display.listener()).acquire();
+        match self.signals.interrupt(display.during(acquiring)).await? {
+            Ok(lease) => Ok(lease),
+            Err(error) if error.kind() == ErrorKind::Busy => {
+                self.context.notice(error);
+                Err(Failure::silent(Exit::Code(self.options.conflict_exit_code)))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Runs the command, and returns when its whole group is dead; the caller then releases the
+    /// lease. `Ok` is the command's own ending, and `Err` says why it was stopped or never ran.
+    pub async fn supervise(&mut self, lease: &Lease) -> Outcome {
+        for name in self.names() {
+            if let Some(token) = lease.token_of(name) {
+                self.tokens.insert(name, token);
+            }
+        }
+        self.supervise_under(Some(lease)).await
+    }
+
+    /// Runs the command when an enclosing `run` holds all its locks.
+    pub async fn run_under_outer_lease(&mut self) -> Outcome {
+        if self.options.max_hold.is_some() {
+            return self.supervise_under(None).await;
+        }
+        // With nothing to watch, the safest place for the command is the outer command's group.
+        Err(gate::become_command(
+            &self.options.words(),
+            self.environment(),
+        ))
+    }
+
+    async fn supervise_under(&mut self, lease: Option<&Lease>) -> Outcome {
+        self.signals.catch_job_control()?;
+        let gate = gate::spawn(&self.options.words(), self.environment())?;
+        Supervisor::new(self, lease, gate).run().await
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        iter::once(self.name).chain(self.options.also.iter().map(String::as_str))
+    }
+
+    fn environment(&self) -> Vec<(&'static str, String)> {
+        let mut variables = self.tokens.variables(self.name);
+        variables.push((STORE_VARIABLE, self.context.store_for_command()));
+        variables
+    }
+}

@@ -1,0 +1,77 @@
+//! Tokens in the environment: how a command learns its own, and how a nested `run` re-enters.
+
+use std::collections::BTreeMap;
+use std::env;
+
+use leasehold::{Client, Mode};
+
+use crate::exit::{Exit, Failure};
+
+const NAME_VARIABLE: &str = "LEASEHOLD_NAME";
+const TOKEN_VARIABLE: &str = "LEASEHOLD_TOKEN";
+/// A JSON object with the token of every lock that the command runs under.
+const TOKENS_VARIABLE: &str = "LEASEHOLD_TOKENS";
+
+pub struct Tokens(BTreeMap<String, u64>);
+
+impl Tokens {
+    /// What enclosing runs claim to hold. A claim counts only once the store confirms it.
+    pub fn inherited() -> Self {
+        let all = env::var(TOKENS_VARIABLE)
+            .ok()
+            .and_then(|json| serde_json::from_str(&json).ok());
+        let mut tokens = Self(all.unwrap_or_default());
+        // These two may be all that was passed on through ssh or sudo.
+        let token = env::var(TOKEN_VARIABLE)
+            .ok()
+            .and_then(|token| token.parse().ok());
+        if let (Ok(name), Some(token)) = (env::var(NAME_VARIABLE), token) {
+            tokens.insert(&name, token);
+        }
+        tokens
+    }
+
+    pub fn insert(&mut self, name: &str, token: u64) {
+        self.0.insert(name.into(), token);
+    }
+
+    /// Whether an enclosing run holds `name` right now. It is an error if that hold is too weak
+    /// for `wanted`, because the two runs would wait for each other.
+    pub async fn cover(&self, client: &Client, name: &str, wanted: Mode) -> Result<bool, Failure> {
+        let Some(&token) = self.0.get(name) else {
+            return Ok(false);
+        };
+        let holders = client.status(name).await?.holders;
+        let Some(held) = holders.iter().find(|holder| holder.token == Some(token)) else {
+            return Ok(false);
+        };
+        match (held.mode, wanted) {
+            (Mode::Exclusive, _) | (Mode::Shared, Mode::Shared) => Ok(true),
+            (
+                Mode::Permits {
+                    take: have,
+                    of: total,
+                },
+                Mode::Permits { take, of },
+            ) if take <= have && of == total => Ok(true),
+            (held, _) => Err(Failure::new(
+                Exit::USAGE,
+                format!(
+                    "an enclosing run holds lock {name:?} as {held}, so asking for it as {wanted} \
+                     would wait for ever; ask for that in the outer run"
+                ),
+            )),
+        }
+    }
+
+    /// The variables for a command that runs under `name`.
+    pub fn variables(&self, name: &str) -> Vec<(&'static str, String)> {
+        let token = self.0.get(name).map(u64::to_string).unwrap_or_default();
+        let all = serde_json::Value::from_iter(self.0.clone()).to_string();
+        vec![
+            (NAME_VARIABLE, name.into()),
+            (TOKEN_VARIABLE, token),
+            (TOKENS_VARIABLE, all),
+        ]
+    }
+}

@@ -1,0 +1,58 @@
+//! Results go to stdout and messages to stderr. Unlike `println!`, nothing here panics when the
+//! reader has gone.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+
+use crate::exit::{Exit, Failure};
+use crate::text;
+
+/// Writes bytes to stdout as they are. A closed pipe, as after `| head`, ends the program quietly.
+pub fn write(bytes: &[u8]) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
+    written.map_err(|error| match error.kind() {
+        ErrorKind::BrokenPipe => Failure::silent(Exit::SUCCESS),
+        _ => Failure::system("write to stdout", error),
+    })
+}
+
+/// Prints one line of result, made safe for a terminal.
+pub fn line(result: impl Display) -> Result<(), Failure> {
+    write(format!("{}\n", text::printable(&result.to_string())).as_bytes())
+}
+
+/// Prints one line of JSON.
+pub fn json(value: &impl Serialize) -> Result<(), Failure> {
+    let json = serde_json::to_string(value).map_err(|error| Failure::new(Exit::INTERNAL, error))?;
+    write(format!("{}\n", text::printable_json(&json)).as_bytes())
+}
+
+/// Prints rows in aligned columns, made safe for a terminal.
+pub fn table<const COLUMNS: usize>(
+    header: [&str; COLUMNS],
+    rows: impl IntoIterator<Item = [String; COLUMNS]>,
+) -> Result<(), Failure> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    for row in rows {
+        table.add_row(row.map(|cell| text::printable(&cell)));
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    write(format!("{}\n", table.trim_fmt()).as_bytes())
+}
+
+/// Says something on stderr, with or without `-q`.
+pub fn warn(message: impl Display) {
+    stderr_line(&format!("leasehold: {message}"));
+}
+
+/// One write a line, so that the lines of parallel jobs do not mix.
+pub fn stderr_line(line: &str) {
+    let _ = io::stderr().write_all(format!("{}\n", text::printable(line)).as_bytes());
+}

@@ -1,0 +1,11 @@
+//! Drives the real program, with real stores, processes, signals and terminals.
+
+mod bad_input;
+mod family;
+mod lease_loss;
+mod operator;
+mod pty;
+mod run;
+mod sandbox;
+mod signals;
+mod terminal;
