@@ -4,16 +4,19 @@ use std::cell::OnceCell;
 use std::env;
 use std::fmt::Display;
 use std::path::Path;
+use std::time::Duration;
 
 use clap::Args;
 use leasehold::Client;
 
-use crate::exit::Failure;
+use crate::exit::{Exit, Failure};
 use crate::output;
 
 /// The variable that names the store, for this program and for the commands that it runs.
 pub const STORE_VARIABLE: &str = "LEASEHOLD_STORE";
 const DEFAULT_STORE: &str = "local";
+/// A store that has just failed to answer must not hold up the exit for long after `-w` has run out.
+const LAST_TRY: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
 #[command(next_help_heading = "Global options", about = None, long_about = None)]
@@ -76,9 +79,15 @@ impl Context {
     }
 
     /// Waits for the releases that a dropped lease or a cancelled wait began.
-    pub async fn close(self) {
-        if let Some(client) = self.client.into_inner() {
-            client.close().await;
-        }
+    pub async fn close(self, exit: Exit) {
+        let Some(client) = self.client.into_inner() else {
+            return;
+        };
+        let limit = if exit == Exit::UNAVAILABLE {
+            LAST_TRY
+        } else {
+            Duration::MAX
+        };
+        let _ = tokio::time::timeout(limit, client.close()).await;
     }
 }

@@ -13,6 +13,7 @@ mod text;
 
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand};
 
 use crate::context::Context;
@@ -66,7 +67,7 @@ fn execute(Cli { context, command }: Cli) -> Outcome {
             .execute(&context)
             .await
             .unwrap_or_else(Failure::report);
-        context.close().await;
+        context.close(exit).await;
         exit
     });
     // A name look-up that hangs must not hold up the exit.
@@ -84,6 +85,13 @@ fn explain_usage(error: &clap::Error) -> Outcome {
     // clap quotes the offending argument, which may be a misplaced store URL.
     for line in text::without_passwords(&message).lines() {
         output::stderr_line(line);
+    }
+    if message.contains("-- <COMMAND>")
+        && let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg)
+        && error.kind() == ErrorKind::UnknownArgument
+        && !word.starts_with('-')
+    {
+        output::stderr_line("If that is the command to run, put -- before it.");
     }
     Ok(Exit::USAGE)
 }

@@ -18,7 +18,7 @@ pub struct Options {
 
     /// Wait this long at most, connecting included [default: for ever]
     #[arg(short, long, alias = "timeout", value_name = "DUR")]
-    #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
+    #[arg(value_parser = duration::parse, allow_negative_numbers = true)]
     wait: Option<Duration>,
 
     /// Exit with this code if the lock is busy or the wait runs out
@@ -39,17 +39,17 @@ pub struct Options {
 
     /// How long the lock outlives a holder that has died; renewed while the command runs
     #[arg(long, value_name = "DUR", default_value = "30s")]
-    #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
+    #[arg(value_parser = duration::parse, allow_negative_numbers = true)]
     pub(super) lease: Duration,
 
     /// Stop the command after this long, and exit with 76
     #[arg(long, value_name = "DUR")]
-    #[arg(value_parser = duration::parse_positive, allow_hyphen_values = true)]
+    #[arg(value_parser = duration::parse_positive, allow_negative_numbers = true)]
     pub(super) max_hold: Option<Duration>,
 
     /// The time between TERM and KILL, as far as the lease allows
     #[arg(long, value_name = "DUR", default_value = "5s")]
-    #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
+    #[arg(value_parser = duration::parse, allow_negative_numbers = true)]
     pub(super) grace: Duration,
 
     /// What waiters and `status` are told about this holder

@@ -21,12 +21,16 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    /// `None` under cron, systemd and the like.
+    /// `None` under cron, systemd and the like, and if the terminal's groups are outside our PID
+    /// namespace.
     pub fn open() -> Option<Self> {
-        File::open(DEVICE).ok().map(|device| Self {
-            device,
-            settings: None,
-        })
+        File::open(DEVICE)
+            .ok()
+            .filter(|device| termios::tcgetpgrp(device).is_ok())
+            .map(|device| Self {
+                device,
+                settings: None,
+            })
     }
 
     fn foreground(&self) -> Option<Group> {

@@ -42,13 +42,16 @@ async fn bad_arguments_exit_64_and_change_nothing(store: Store) {
         "",
         "run x",
         "run x --",
-        "run x echo",
         "evict x",
         "status ''",
         "completions",
     ] {
         sandbox.run(arguments).exits(64).prints("");
     }
+    sandbox
+        .run("run x echo ran")
+        .exits(64)
+        .says("put -- before it");
     sandbox.run("status --json").prints("[]\n");
 }
 
@@ -88,6 +91,19 @@ fn the_wait_bounds_connecting_to_a_silent_store() {
         .exits(69)
         .says("within 600ms");
     assert!(!failed.stderr.contains("hunter2"), "{failed:?}");
+}
+
+#[test]
+fn a_store_that_goes_silent_during_the_wait_is_unavailable_and_not_busy() {
+    let store = Store::start(Kind::Redis);
+    let (sandbox, link) = (Sandbox::new(store.url()), store.link());
+    let _holder = sandbox.hold("x");
+    let waiter = sandbox.queue(&format!(
+        "x --store {} -w 4 --lease 1 -- echo ran",
+        link.url()
+    ));
+    link.silence();
+    waiter.finish().exits(69).prints("");
 }
 
 #[test]

@@ -122,7 +122,11 @@ fn a_loss_that_only_the_release_discovers_is_reported() {
 fn a_wrapper_killed_at_any_moment_of_its_start_leaves_no_command() {
     let store = Store::start(Kind::Redis);
     let sandbox = Sandbox::new(store.url());
-    for round in 0..30 {
+    // Each round kills later than the one before, until several kills have come after the start.
+    for round in 0.. {
+        if sandbox.read("pids").lines().count() >= 10 {
+            break;
+        }
         let name = format!("x{round}");
         let wrapper = sandbox.spawn(&format!(
             "run {name} -c 'sleep 100 & echo $! >> pids; wait'"

@@ -177,6 +177,16 @@ fn a_background_job_leaves_the_terminal_alone_until_fg() {
 }
 
 #[test]
+fn a_command_that_wants_a_terminal_it_can_never_have_is_hung_up() {
+    let sandbox = Sandbox::local();
+    let pty = Pty::shell(&sandbox);
+    let job = "sh await orphaned; leasehold run x -- cat /dev/tty; echo $? > code";
+    pty.enter(&format!("(sh -c '{job}' &); echo > orphaned"));
+    assert_eq!(sandbox.wait_for("code"), "129");
+    sandbox.assert_free("x");
+}
+
+#[test]
 fn a_script_gets_its_terminal_back_as_it_was_from_a_killed_command() {
     let sandbox = Sandbox::local();
     let script = "stty -g > before; leasehold run x -c 'stty raw -echo; kill -KILL $$'
