@@ -18,7 +18,7 @@ const MAX_NAMES: usize = 64;
 
 impl Client {
     /// Starts a request for the lock `name`: exclusive, with a lease of 30 s that is renewed,
-    /// and waiting for as long as it takes.
+    /// and waiting for as long as it takes. On Redlock the default lease is at most `max_lease`.
     ///
     /// A name is 1 to 512 bytes of any Unicode but NUL, and is case-sensitive. Braces may only
     /// form one Redis hash tag.
@@ -36,7 +36,7 @@ impl Client {
             client: self.clone(),
             names: vec![name.into()],
             mode: Mode::Exclusive,
-            lease: DEFAULT_LEASE,
+            lease: DEFAULT_LEASE.min(self.shared.store.locks().longest_lease()),
             renews: true,
             max_hold: None,
             wait: None,

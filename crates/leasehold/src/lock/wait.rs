@@ -206,11 +206,16 @@ impl Waiter<'_> {
             return Instant::now();
         }
         // Polls thin out with time and with distance from the head of the queue, and all of a
-        // client's waiters together make about a thousand a second at most.
+        // client's waiters together make about a thousand a second at most. Jitter parts rivals
+        // that split a Redlock vote.
         let at_head = (self.born.elapsed() / 8).clamp(SHORTEST_POLL, LONGEST_POLL_AT_HEAD);
         let distance = u32::try_from(blocked.ahead.isqrt() + 1).unwrap_or(u32::MAX);
         let share = Duration::from_millis(client.shared.inbox.waiters() as u64);
-        due.min(after((at_head * distance).max(share)))
+        due.min(after(
+            (at_head * distance)
+                .max(share)
+                .mul_f32(0.5 + fastrand::f32()),
+        ))
     }
 
     /// Leaves the queue before saying "busy", unless the store is slow to answer.

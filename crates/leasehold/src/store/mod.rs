@@ -6,6 +6,8 @@
 mod pool;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "redis")]
+mod redlock;
 #[cfg(feature = "sql")]
 mod sql;
 mod url;
@@ -32,6 +34,11 @@ pub(crate) trait LockStore: Send + Sync {
     /// Applies one request to the lock's queue, atomically, and sends the notices that follow.
     async fn step(&self, key: &str, request: &Request, until: Instant) -> Result<Answer>;
 
+    /// The longest lease that the store allows.
+    fn longest_lease(&self) -> Duration {
+        Duration::MAX
+    }
+
     /// How this client can be reached about the lock right now.
     fn channel(&self, key: &str) -> Channel;
 
@@ -54,6 +61,8 @@ pub(crate) async fn open(
         Scheme::Redis | Scheme::Sentinel | Scheme::Cluster => {
             Arc::new(redis::Redis::open(url, inbox, until).await?)
         }
+        #[cfg(feature = "redis")]
+        Scheme::Redlock => Arc::new(redlock::Redlock::open(url, inbox, until).await?),
         #[cfg(feature = "sql")]
         Scheme::Sqlite | Scheme::Postgres | Scheme::Mysql => {
             Arc::new(sql::Sql::open(url, inbox, until).await?)

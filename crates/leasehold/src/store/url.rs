@@ -4,6 +4,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
@@ -128,6 +129,25 @@ impl StoreUrl {
         let parse = |value: String| {
             let parsed = value.trim().to_ascii_lowercase().parse();
             parsed.map_err(|_| bad(format!("the option {name} must be {wanted}, not {value:?}")))
+        };
+        self.take(name).map(parse).transpose()
+    }
+
+    /// Takes a length of time: `30`, `1.5` (seconds), `500ms` or `2m`.
+    pub(super) fn take_duration(&mut self, name: &str) -> Result<Option<Duration>> {
+        let parse = |value: String| {
+            let seconds = value
+                .parse()
+                .ok()
+                .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+            let duration = seconds
+                .or_else(|| humantime::parse_duration(&value).ok())
+                .filter(|time| !time.is_zero());
+            duration.ok_or_else(|| {
+                bad(format!(
+                    "the option {name} must be a time such as 30s, not {value:?}"
+                ))
+            })
         };
         self.take(name).map(parse).transpose()
     }

@@ -24,16 +24,20 @@ static LOCK: StaticScript = script!("clock.lua", "lock.lua");
 /// How many keys one SCAN looks at.
 const SCAN_STEP: usize = 1000;
 
-/// What the script can be asked.
-#[derive(Clone, Copy)]
-pub(in crate::store) enum LockCall<'a> {
-    Step(&'a Request),
-    /// Gives a Redlock node's grant the token that the quorum chose.
+/// What the script can be asked by Redlock.
+#[derive(Clone)]
+pub(in crate::store) enum LockCall {
+    Step(Request),
+    /// Gives a node's grant the token that the quorum chose.
     Adopt {
-        owner: &'a str,
+        owner: String,
         token: u64,
     },
-    Read,
+    /// Takes back a node's grant, unless a later attempt has claimed it.
+    Withdraw {
+        owner: String,
+        attempt: u64,
+    },
 }
 
 struct LockKeys<'a> {
@@ -56,29 +60,29 @@ impl<'a> LockKeys<'a> {
     }
 }
 
-impl LockCall<'_> {
-    fn write_arguments(self, redisson_channel: &str, command: &mut Cmd) {
-        match self {
-            Self::Step(Request::Join(join)) => command
-                .arg((
-                    "join",
-                    &join.owner,
-                    join.mode.encode(),
-                    join.lease_ms,
-                    join.beat,
-                ))
-                .arg((join.queue, join.place, &join.channel, &join.identity)),
-            Self::Step(Request::Renew {
-                owner,
-                token,
-                lease_ms,
-            }) => command.arg(("renew", owner, token, lease_ms)),
-            Self::Step(Request::Leave { owner }) => command.arg(("leave", owner, redisson_channel)),
-            Self::Step(Request::Evict { token, at_once }) => command.arg(("evict", token, at_once)),
-            Self::Adopt { owner, token } => command.arg(("adopt", owner, token)),
-            Self::Read => command.arg("read"),
-        };
-    }
+fn write_request(request: &Request, redisson_channel: &str, command: &mut Cmd) {
+    match request {
+        Request::Join(join) => command
+            .arg((
+                "join",
+                &join.owner,
+                join.mode.encode(),
+                join.lease_ms,
+                join.beat,
+            ))
+            .arg((join.queue, join.place, &join.channel, &join.identity)),
+        Request::Renew {
+            owner,
+            token,
+            lease_ms,
+        } => command.arg(("renew", owner, token, lease_ms)),
+        Request::Leave { owner } => command.arg(("leave", owner, redisson_channel)),
+        Request::Evict { token, at_once } => command.arg(("evict", token, at_once)),
+    };
+}
+
+fn write_read(command: &mut Cmd) {
+    command.arg("read");
 }
 
 #[async_trait]
@@ -90,8 +94,7 @@ impl LockStore for Redis {
             (true, true) => format!("redisson_lock__channel:{key}"),
             (true, false) => format!("redisson_lock__channel:{{{key}}}"),
         };
-        let arguments =
-            |command: &mut Cmd| LockCall::Step(request).write_arguments(&redisson_channel, command);
+        let arguments = |command: &mut Cmd| write_request(request, &redisson_channel, command);
         if let Request::Leave { .. } | Request::Evict { .. } = request {
             // If a failover loses one of these, the lock only stays taken for longer.
             return answer(self.eval(&LOCK, &keys.all(), arguments, until).await?);
@@ -123,9 +126,8 @@ impl LockStore for Redis {
     }
 
     async fn read(&self, key: &str, until: Instant) -> Result<Snapshot> {
-        let arguments = |command: &mut Cmd| LockCall::Read.write_arguments("", command);
         snapshot(
-            self.eval(&LOCK, &LockKeys::new(key).all(), arguments, until)
+            self.eval(&LOCK, &LockKeys::new(key).all(), write_read, until)
                 .await?,
         )
     }
@@ -165,17 +167,34 @@ impl LockStore for Redis {
 }
 
 impl Redis {
-    /// Calls the script on a Redlock node, and reads `INFO server` on the same connection, so that
-    /// both replies come from the same run of the server.
-    pub(in crate::store) async fn vote(
+    pub(in crate::store) async fn call(
         &self,
         key: &str,
-        call: LockCall<'_>,
+        call: &LockCall,
         until: Instant,
-    ) -> Result<(Answer, String)> {
+    ) -> Result<Answer> {
+        let arguments = |command: &mut Cmd| match call {
+            LockCall::Step(request) => write_request(request, "", command),
+            LockCall::Adopt { owner, token } => _ = command.arg(("adopt", owner, token)),
+            LockCall::Withdraw { owner, attempt } => _ = command.arg(("leave", owner, "", attempt)),
+        };
+        answer(
+            self.eval(&LOCK, &LockKeys::new(key).all(), arguments, until)
+                .await?,
+        )
+    }
+
+    /// Joins on a Redlock node, and reads `INFO server` on the same connection, so that both
+    /// replies come from the same run of the server.
+    pub(in crate::store) async fn join_with_info(
+        &self,
+        key: &str,
+        join: &Request,
+        until: Instant,
+    ) -> Result<(Answer, redis::InfoDict)> {
         let keys = LockKeys::new(key);
         let (keys, arguments) = (&keys.all(), &|command: &mut Cmd| {
-            call.write_arguments("", command)
+            write_request(join, "", command)
         });
         let asked = self.routed(key, until, |route| {
             with_fallback(&LOCK, keys, arguments, move |command| {

@@ -24,6 +24,7 @@ pub(super) use self::access::{Access, Address};
 use self::fault::Fault;
 pub(super) use self::locks::LockCall;
 use self::node::Node;
+pub(super) use self::topology::REDIS_PORT;
 use self::topology::Topology;
 use super::url::bad;
 use super::{LockStore, Store, StoreUrl};
@@ -84,6 +85,13 @@ impl Redis {
             replicas: 0,
             redisson: false,
         }
+    }
+
+    pub async fn server_info(&self, until: Instant) -> Result<redis::InfoDict> {
+        parse(
+            self.send("", redis::cmd("INFO").arg("server"), until)
+                .await?,
+        )
     }
 
     /// Refuses `replicas=N` up front where WAIT is denied or renamed.

@@ -13,7 +13,7 @@ use super::{Access, Address};
 use crate::store::url::{Scheme, StoreUrl, bad};
 use crate::{Error, ErrorKind, Result};
 
-pub(super) const REDIS_PORT: u16 = 6379;
+pub(in crate::store) const REDIS_PORT: u16 = 6379;
 const OPTIONS: &str = "prefix, replicas, redisson, tls_ca, tls_cert and tls_key";
 /// While a request hangs, this is how often we look for a new primary.
 const LOOK_FOR_FAILOVER_EVERY: Duration = Duration::from_millis(200);

@@ -79,10 +79,10 @@ struct Lua {
 }
 
 impl Lua {
-    fn call(&mut self, call: LockCall, now_us: u64) -> Value {
+    fn call(&mut self, arguments: impl Fn(&mut Cmd), now_us: u64) -> Value {
         let mut command = redis::cmd("EVALSHA");
         command.arg((self.script.get_hash(), 3, &LockKeys::new("lock").all()[..]));
-        call.write_arguments("", &mut command);
+        arguments(&mut command);
         command.arg(now_us).query(&mut self.connection).unwrap()
     }
 
@@ -167,12 +167,12 @@ fn compare(lua: &mut Lua, modes: &[Mode], events: &[Event]) -> Result<(), TestCa
             .map(|(_, notice)| notice);
 
         prop_assert_eq!(
-            answer(lua.call(LockCall::Step(&request), now_us)).unwrap(),
+            answer(lua.call(|command| write_request(&request, "", command), now_us)).unwrap(),
             expected
         );
         prop_assert_eq!(lua.notices(), heard.collect::<Vec<_>>());
         prop_assert_eq!(
-            snapshot(lua.call(LockCall::Read, now_us)).unwrap(),
+            snapshot(lua.call(write_read, now_us)).unwrap(),
             queue.snapshot(now_us)
         );
         for key in LockKeys::new("lock").all() {

@@ -9,7 +9,7 @@
 -- join owner mode lease beat queue place channel identity          granted, blocked, evicted,
 --                                                                  disagree, full
 -- renew owner token lease                                          done, gone, evicted
--- leave owner redisson_channel                                     done, gone
+-- leave owner redisson_channel [beat]   (not if renewed since)     done, gone
 -- evict token at_once                                              evicted, gone
 -- adopt owner token       (Redlock: raise a grant's token)         done, gone
 -- read                                                             status
@@ -367,7 +367,9 @@ if op == 'join' then
   return finish(join(ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6] == '1', tonumber(ARGV[7]), ARGV[8], ARGV[9]))
 elseif op == 'leave' then
   local held, index = find_holder('owner', caller)
-  if held then
+  if held and ARGV[4] and held.beat > tonumber(ARGV[4]) then
+    return { 'gone' }
+  elseif held then
     remove_holder(index)
   elseif queued then
     remove_waiter(caller)

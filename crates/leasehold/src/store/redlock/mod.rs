@@ -1,0 +1,365 @@
+//! Redlock: an exclusive lock on a majority of independent Redis primaries.
+//!
+//! Each node runs the ordinary lock script, with no queue. An acquisition has two rounds. First
+//! each node grants with a token of its own. Then the greatest of a majority's tokens is written
+//! back to a majority. Any later majority shares a node with that one, so its token is greater.
+//! The time that this takes counts against the lease as on any store: from before the first request.
+
+mod poll;
+mod voter;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use tokio::time::Instant;
+
+use self::poll::Poll;
+use self::voter::Voter;
+use super::redis::{Access, Address, LockCall, REDIS_PORT, Redis};
+use super::url::bad;
+use super::{LockStore, Store, StoreUrl};
+use crate::clock::millis;
+use crate::lock::Inbox;
+use crate::lock::protocol::{Answer, Blocked, Channel, Join, Request, Snapshot};
+use crate::tries::after;
+use crate::{Error, Mode, Result, Ticket};
+
+const DEFAULT_MAX_LEASE: Duration = Duration::from_secs(30);
+const FEWEST_NODES: usize = 3;
+/// Once a majority has answered, this is how long the other nodes are waited for, where their
+/// answers matter: to break a tie, or because the process may be about to exit.
+const LINGER: Duration = Duration::from_millis(20);
+/// A minority's grant that is younger than this is taken for a rival's attempt, and not a holder.
+const ATTEMPT_LASTS: Duration = Duration::from_millis(250);
+
+pub(super) struct Redlock {
+    voters: Vec<Arc<Voter>>,
+    max_lease: Duration,
+    /// Numbers the attempts. It stands in for the ticket's beat, so that the undoing of one attempt
+    /// cannot hit the next, however late it arrives.
+    attempts: AtomicU64,
+}
+
+impl Store for Redlock {
+    fn locks(&self) -> &dyn LockStore {
+        self
+    }
+}
+
+impl Redlock {
+    pub async fn open(mut url: StoreUrl, inbox: Arc<Inbox>, until: Instant) -> Result<Self> {
+        let max_lease = url.take_duration("max_lease")?.unwrap_or(DEFAULT_MAX_LEASE);
+        let addresses = Address::list(&url, REDIS_PORT)?;
+        let path = url.path.clone();
+        let access = Arc::new(Access::new(&mut url, &path)?);
+        url.finish("prefix, max_lease, tls_ca, tls_cert and tls_key")?;
+        let mut seen = HashSet::new();
+        if let Some(twice) = addresses.iter().find(|address| !seen.insert(*address)) {
+            return Err(bad(format!("the node {twice} is listed twice")));
+        }
+        if addresses.len() < FEWEST_NODES {
+            return Err(bad(format!(
+                "Redlock needs at least {FEWEST_NODES} independent nodes"
+            )));
+        }
+        let voter = |address: &Address| {
+            Voter::new(
+                address.clone(),
+                Redis::single(address.clone(), access.clone(), inbox.clone()),
+            )
+        };
+        let redlock = Self {
+            voters: addresses.iter().map(voter).collect(),
+            max_lease,
+            attempts: AtomicU64::new(0),
+        };
+
+        let mut poll = Poll::new(
+            &redlock.voters,
+            |voter| async move { voter.run(until).await },
+        );
+        poll.gather(|_| false, Some(LINGER)).await;
+        poll.need_quorum()?;
+        check_distinct(poll.answers.iter().map(|(voter, run)| (&**voter, &*run.id)))?;
+        Ok(redlock)
+    }
+
+    fn quorum(&self) -> usize {
+        self.voters.len() / 2 + 1
+    }
+
+    async fn join(&self, key: &str, join: &Join, until: Instant) -> Result<Answer> {
+        if join.mode != Mode::Exclusive {
+            return Err(Error::unsupported("Redlock has exclusive locks only"));
+        }
+        let attempt = self.attempts.fetch_add(1, Ordering::Relaxed);
+        let request = Request::Join(Join {
+            beat: attempt,
+            queue: false,
+            ..join.clone()
+        });
+        let mut poll = Poll::new(&self.voters, |voter| {
+            voter.vote(key, &join.owner, request.clone(), self.max_lease, until)
+        });
+        let tokens = |poll: &Poll<(Answer, String)>| -> Vec<u64> {
+            let token = |answer: &Answer| {
+                if let Answer::Granted { token } = answer {
+                    Some(*token)
+                } else {
+                    None
+                }
+            };
+            poll.values()
+                .filter_map(|(answer, _)| token(answer))
+                .collect()
+        };
+        let quorum = self.quorum();
+        let is_decided = |poll: &Poll<_>| {
+            tokens(poll)
+                .len()
+                .max(poll.answers.len() - tokens(poll).len())
+                >= quorum
+        };
+        poll.gather(is_decided, Some(LINGER)).await;
+
+        let distinct = check_distinct(
+            poll.answers
+                .iter()
+                .map(|(voter, (_, run))| (&**voter, &**run)),
+        );
+        let outcome = match (distinct.and(poll.need_quorum()), tokens(&poll)) {
+            (Err(error), _) => Err(error),
+            (_, tokens) if tokens.len() < quorum => {
+                self.blocked(poll.values().map(|(answer, _)| answer), join.queue)
+            }
+            (_, tokens) => {
+                self.adopt(
+                    key,
+                    &join.owner,
+                    tokens.into_iter().fold(0, u64::max),
+                    until,
+                )
+                .await
+            }
+        };
+        if !matches!(outcome, Ok(Answer::Granted { .. })) {
+            self.withdraw(key, &join.owner, attempt, &poll).await;
+        }
+        outcome
+    }
+
+    async fn adopt(&self, key: &str, owner: &str, token: u64, until: Instant) -> Result<Answer> {
+        let call = LockCall::Adopt {
+            owner: owner.to_owned(),
+            token,
+        };
+        match self.decide(key, owner, call, None, until).await? {
+            Answer::Done => Ok(Answer::Granted { token }),
+            _ => Err(Error::unavailable(
+                "a majority granted the lock, but lost it before its token was agreed",
+            )),
+        }
+    }
+
+    /// Undoes an attempt on every node that did not refuse it.
+    async fn withdraw(&self, key: &str, owner: &str, attempt: u64, poll: &Poll<(Answer, String)>) {
+        let answer_of = |voter| {
+            poll.answers
+                .iter()
+                .find(|(other, _)| Arc::ptr_eq(other, voter))
+                .map(|(_, (answer, _))| answer)
+        };
+        let mut known_grants = Vec::new();
+        for voter in &self.voters {
+            if let Some(Answer::Blocked(_)) = answer_of(voter) {
+                continue;
+            }
+            let undone = voter.call(
+                key,
+                owner,
+                LockCall::Withdraw {
+                    owner: owner.to_owned(),
+                    attempt,
+                },
+                after(ATTEMPT_LASTS),
+            );
+            known_grants.extend(answer_of(voter).map(|_| undone));
+        }
+        join_all(known_grants).await;
+    }
+
+    fn blocked<'a>(
+        &self,
+        answers: impl Iterator<Item = &'a Answer>,
+        waits: bool,
+    ) -> Result<Answer> {
+        let holder_of = |answer: &'a Answer| {
+            if let Answer::Blocked(blocked) = answer {
+                blocked.holder.as_ref()
+            } else {
+                None
+            }
+        };
+        let holders: Vec<_> = answers.filter_map(holder_of).collect();
+        let (holder, votes) = commonest(&holders).unzip();
+        let is_held = votes >= Some(self.quorum())
+            || holders
+                .iter()
+                .any(|holder| holder.foreign || holder.age > ATTEMPT_LASTS);
+        if !is_held && !waits {
+            // If all who split the vote said "busy", nobody would do the work.
+            return Err(Error::unavailable(
+                "the nodes' votes were split between rivals",
+            ));
+        }
+        let recheck_ms = holder
+            .as_ref()
+            .map_or(0, |holder| millis(holder.expires_in));
+        Ok(Answer::Blocked(Blocked {
+            place: 0,
+            ahead: 0,
+            waiters: 0,
+            holder,
+            recheck_ms,
+        }))
+    }
+
+    /// Sends a call about an existing ticket to all nodes. It is `Gone` only if the ticket cannot
+    /// be on a majority.
+    async fn decide(
+        &self,
+        key: &str,
+        owner: &str,
+        call: LockCall,
+        linger: Option<Duration>,
+        until: Instant,
+    ) -> Result<Answer> {
+        let mut poll = Poll::new(&self.voters, |voter| {
+            voter.call(key, owner, call.clone(), until)
+        });
+        let gone = |poll: &Poll<Answer>| {
+            poll.values()
+                .filter(|answer| **answer == Answer::Gone)
+                .count()
+        };
+        let is_kept = |poll: &Poll<Answer>| poll.answers.len() - gone(poll) >= self.quorum();
+        let is_gone = |poll: &Poll<Answer>| gone(poll) > self.voters.len() - self.quorum();
+        poll.gather(
+            |poll| linger.is_none() && (is_kept(poll) || is_gone(poll)),
+            linger,
+        )
+        .await;
+        if is_gone(&poll) {
+            return Ok(Answer::Gone);
+        }
+        // A removal needs no majority of tickets: it is enough that a majority has none now.
+        if linger.is_some() {
+            poll.need_quorum()?;
+        } else if !is_kept(&poll) {
+            return Err(poll.no_quorum());
+        }
+        Ok(poll
+            .values()
+            .find(|answer| matches!(answer, Answer::Evicted(_)))
+            .cloned()
+            .unwrap_or(Answer::Done))
+    }
+}
+
+#[async_trait]
+impl LockStore for Redlock {
+    async fn step(&self, key: &str, request: &Request, until: Instant) -> Result<Answer> {
+        let (owner, linger) = match request {
+            Request::Join(Join { lease_ms, .. }) | Request::Renew { lease_ms, .. }
+                if *lease_ms > millis(self.max_lease) =>
+            {
+                return Err(Error::invalid(format!(
+                    "a lease of {} is longer than this store's max_lease of {}",
+                    humantime::format_duration(Duration::from_millis(*lease_ms)),
+                    humantime::format_duration(self.max_lease)
+                )));
+            }
+            Request::Join(join) => return self.join(key, join, until).await,
+            Request::Renew { owner, .. } => (owner.as_str(), None),
+            Request::Leave { owner } => (owner.as_str(), Some(LINGER)),
+            Request::Evict { .. } => ("", Some(LINGER)),
+        };
+        self.decide(key, owner, LockCall::Step(request.clone()), linger, until)
+            .await
+    }
+
+    fn longest_lease(&self) -> Duration {
+        self.max_lease
+    }
+
+    fn channel(&self, _key: &str) -> Channel {
+        Channel::default()
+    }
+
+    async fn listen(&self, _key: &str, _until: Instant) -> bool {
+        false
+    }
+
+    async fn read(&self, key: &str, until: Instant) -> Result<Snapshot> {
+        let key: Arc<str> = key.into();
+        let mut poll = Poll::new(&self.voters, |voter| {
+            let key = key.clone();
+            async move { voter.redis.read(&key, until).await }
+        });
+        poll.gather(|_| false, Some(LINGER)).await;
+        poll.need_quorum()?;
+        let unheard = self.voters.len() - poll.answers.len();
+        let holders: Vec<_> = poll
+            .values()
+            .flat_map(|snapshot| &snapshot.holders)
+            .collect();
+        let holder = commonest(&holders).filter(|(_, votes)| votes + unheard >= self.quorum());
+        Ok(Snapshot {
+            holders: holder.map(|(holder, _)| holder).into_iter().collect(),
+            ..Snapshot::default()
+        })
+    }
+
+    /// A held lock is on a majority, so any majority has seen it.
+    async fn list(&self, prefix: &str, timeout: Duration) -> Result<Vec<String>> {
+        let prefix: Arc<str> = prefix.into();
+        let mut poll = Poll::new(&self.voters, |voter| {
+            let prefix = prefix.clone();
+            async move { voter.redis.list(&prefix, timeout).await }
+        });
+        poll.gather(|_| false, Some(Duration::ZERO)).await;
+        poll.need_quorum()?;
+        Ok(poll.values().flatten().cloned().collect())
+    }
+}
+
+/// The holder that most nodes name, and how many do.
+fn commonest(holders: &[&Ticket]) -> Option<(Ticket, usize)> {
+    let votes = |holder: &Ticket| {
+        holders
+            .iter()
+            .filter(|other| other.token == holder.token)
+            .count()
+    };
+    holders
+        .iter()
+        .map(|holder| ((*holder).clone(), votes(holder)))
+        .max_by_key(|(_, votes)| *votes)
+}
+
+/// Two names for one server would give it two votes.
+fn check_distinct<'a>(runs: impl Iterator<Item = (&'a Voter, &'a str)> + Clone) -> Result<()> {
+    for (index, (voter, run)) in runs.clone().enumerate() {
+        if let Some((twin, _)) = runs.clone().take(index).find(|(_, other)| *other == run) {
+            return Err(bad(format!(
+                "{} and {} are the same node, listed twice",
+                twin.address, voter.address
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! One node of a Redlock quorum.
+//!
+//! A call returns at a majority, while its requests to slower nodes go on in the background. One
+//! owner's requests reach a node in order, so that a release never overtakes its grant.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Address, LockCall, Redis};
+use crate::lanes::Lanes;
+use crate::lock::protocol::{Answer, Request};
+use crate::tries::{PATIENCE, after};
+use crate::{Error, ErrorKind, Result};
+
+pub(super) struct Voter {
+    pub address: Address,
+    pub redis: Redis,
+    by_owner: Lanes<BoxFuture<'static, ()>>,
+}
+
+/// One run of a server, from its start to its end.
+pub(super) struct Run {
+    pub id: String,
+    /// It has been up for at least this long.
+    pub uptime: Duration,
+}
+
+impl Voter {
+    pub fn new(address: Address, redis: Redis) -> Arc<Self> {
+        Arc::new(Self {
+            address,
+            redis,
+            by_owner: Lanes::default(),
+        })
+    }
+
+    pub async fn run(&self, until: Instant) -> Result<Run> {
+        self.parse_run(&self.redis.server_info(until).await?)
+    }
+
+    fn parse_run(&self, info: &redis::InfoDict) -> Result<Run> {
+        // The server subtracts whole seconds, so its figure may be up to one too high.
+        let uptime = info
+            .get("uptime_in_seconds")
+            .map(|seconds: u64| Duration::from_secs(seconds.saturating_sub(1)));
+        let run = info
+            .get("run_id")
+            .zip(uptime)
+            .map(|(id, uptime)| Run { id, uptime });
+        run.ok_or_else(|| {
+            Error::unsupported(format!(
+                "Redis at {} does not tell its uptime, which Redlock needs",
+                self.address
+            ))
+        })
+    }
+
+    /// Asks for a grant, and gives the answer with the id of the server's run. A node that has
+    /// restarted may have forgotten a lease that still runs, so it has no vote until that is over.
+    pub fn vote(
+        self: Arc<Self>,
+        key: &str,
+        owner: &str,
+        join: Request,
+        max_lease: Duration,
+        until: Instant,
+    ) -> impl Future<Output = Result<(Answer, String)>> + use<> {
+        let (voter, key) = (self.clone(), key.to_owned());
+        self.in_turn(owner, until, async move {
+            if Instant::now() >= until {
+                return Err(voter.silent());
+            }
+            let (answer, info) = voter.redis.join_with_info(&key, &join, until).await?;
+            let run = voter.parse_run(&info)?;
+            if run.uptime < max_lease {
+                let [uptime, max_lease] = [run.uptime, max_lease].map(humantime::format_duration);
+                let address = &voter.address;
+                return Err(Error::unavailable(format!(
+                    "Redis at {address} restarted {uptime} ago, and has no vote until it has been up for max_lease ({max_lease})"
+                )));
+            }
+            Ok((answer, run.id))
+        })
+    }
+
+    /// The request is sent whether or not the future is awaited.
+    pub fn call(
+        self: &Arc<Self>,
+        key: &str,
+        owner: &str,
+        call: LockCall,
+        until: Instant,
+    ) -> impl Future<Output = Result<Answer>> + use<> {
+        let (voter, key) = (self.clone(), key.to_owned());
+        self.in_turn(owner, until, async move {
+            // A removal is worth sending even when its turn comes late.
+            let is_removal = matches!(
+                call,
+                LockCall::Withdraw { .. } | LockCall::Step(Request::Leave { .. })
+            );
+            if !is_removal && Instant::now() >= until {
+                return Err(voter.silent());
+            }
+            voter
+                .redis
+                .call(
+                    &key,
+                    &call,
+                    if is_removal { after(PATIENCE) } else { until },
+                )
+                .await
+        })
+    }
+
+    fn in_turn<T, F>(
+        &self,
+        owner: &str,
+        until: Instant,
+        request: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let (answer, answered) = oneshot::channel();
+        if let Ok(Some(mut lane)) = self.by_owner.push(
+            owner,
+            Box::pin(async move { drop(answer.send(request.await)) }),
+        ) {
+            tokio::spawn(async move {
+                while let Some(requests) = lane.next_batch(usize::MAX) {
+                    for request in requests {
+                        request.await;
+                    }
+                }
+            });
+        }
+        let silent = self.silent();
+        async move {
+            timeout_at(until, answered)
+                .await
+                .ok()
+                .and_then(Result::ok)
+                .unwrap_or(Err(silent))
+        }
+    }
+
+    fn silent(&self) -> Error {
+        Error::new(
+            ErrorKind::Unknown,
+            format!("Redis at {} does not answer", self.address),
+        )
+    }
+}

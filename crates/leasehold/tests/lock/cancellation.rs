@@ -1,0 +1,85 @@
+//! A future may be dropped at any await, and nothing leaks.
+
+use crate::common::*;
+
+crate::everywhere!(
+    cancelled_requests_and_panicking_holders_leave_nothing,
+    a_dropped_lease_is_released_even_outside_the_runtime
+);
+crate::with_a_queue!(a_grant_to_a_cancelled_waiter_goes_on_to_the_next);
+
+async fn cancelled_requests_and_panicking_holders_leave_nothing(store: Store) {
+    let client = connect(store.url()).await;
+    // The client's lasting tasks, such as its subscription, exist after a first wait on each name.
+    for name in ["0", "1", "2"] {
+        let _lease = hold(&client, name).await;
+        assert_fails(
+            client.lock(name).wait(ms(1000)).acquire().await,
+            ErrorKind::Busy,
+            "held by",
+        );
+    }
+    let alive = || {
+        tokio::runtime::Handle::current()
+            .metrics()
+            .num_alive_tasks()
+    };
+    let tasks_before = alive();
+
+    let lease = if store.kind() == Kind::Redlock {
+        ms(3000)
+    } else {
+        LONG
+    };
+    let rounds = if store.kind() == Kind::Redis { 100 } else { 10 };
+    for round in 0..rounds {
+        let mut tasks = tokio::task::JoinSet::new();
+        for turn in 0..50_u64 {
+            let run = client
+                .lock((turn % 3).to_string())
+                .lease(lease)
+                .run(async move |_| {
+                    tokio::task::yield_now().await;
+                    if turn % 10 == 0 {
+                        std::panic::resume_unwind(Box::new("a holder panics"));
+                    }
+                });
+            let pause = std::time::Duration::from_micros((turn * 7919 + round * 104_729) % 8000);
+            tasks.spawn(tokio::time::timeout(pause, run));
+        }
+        while tasks.join_next().await.is_some() {}
+    }
+
+    client.clone().close().await;
+    assert_eq!(client.locks().await.unwrap(), []);
+    eventually("no task is left", async || alive() <= tasks_before).await;
+    if store.kind().is_redis() {
+        eventually("only tokens are left", async || {
+            store.keys().iter().all(|key| key.ends_with('}'))
+        })
+        .await;
+    }
+}
+
+async fn a_dropped_lease_is_released_even_outside_the_runtime(store: Store) {
+    let client = connect(store.url()).await;
+    let lease = hold(&client, "job").await;
+    std::thread::spawn(move || drop(lease)).join().unwrap();
+    client.clone().close().await;
+    assert!(is_free(&client, "job").await);
+}
+
+async fn a_grant_to_a_cancelled_waiter_goes_on_to_the_next(store: Store) {
+    let client = connect(store.url()).await;
+    let holder = hold(&client, "job").await;
+    let mut cancelled = Box::pin(client.lock("job").lease(LONG).acquire());
+    tokio::select! {
+        _ = &mut cancelled => panic!("the lock is held"),
+        () = wait_for_waiters(&client, "job", 1) => {}
+    }
+    let next = queue_up(client.lock("job").lease(LONG)).await;
+    // The grant reaches a future that is never polled again.
+    holder.release().await.unwrap();
+    drop(cancelled);
+    granted(next).await.release().await.unwrap();
+}

@@ -1,0 +1,40 @@
+//! One behaviour suite for locks, on every store.
+
+mod access;
+mod basics;
+mod cancellation;
+mod cluster;
+mod common;
+mod family;
+mod input;
+mod loss;
+mod neighbours;
+mod processes;
+mod queue;
+mod recovery;
+mod redlock;
+mod replicas;
+mod sentinel;
+
+/// Runs tests on every kind of store.
+macro_rules! everywhere {
+    ($($test:ident),+ $(,)?) => {
+        testkit::suite!([Sqlite, Redis, Sentinel, Cluster, Redlock, Postgres, Mysql, PgBouncer]: $($test),+);
+    };
+}
+
+/// Runs tests on every store that has a queue, which is all but Redlock.
+macro_rules! with_a_queue {
+    ($($test:ident),+ $(,)?) => {
+        testkit::suite!([Sqlite, Redis, Sentinel, Cluster, Postgres, Mysql, PgBouncer]: $($test),+);
+    };
+}
+
+/// Runs tests on every store that is reached over a link.
+macro_rules! over_a_link {
+    ($($test:ident),+ $(,)?) => {
+        testkit::suite!([Redis, Sentinel, Cluster, Redlock, Postgres, Mysql]: $($test),+);
+    };
+}
+
+use {everywhere, over_a_link, with_a_queue};
