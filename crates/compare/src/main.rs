@@ -1,1 +1,61 @@
-fn main() {}
+//! Benchmarks of leasehold beside its peers, on servers that it starts itself.
+//!
+//! Every comparison runs its entrants in turn, several times over, and prints the medians. The
+//! clients run on one thread, so that the server has a core to itself on a small machine.
+
+mod arena;
+mod load;
+mod lock;
+mod race;
+mod topology;
+
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+
+use crate::race::Plan;
+
+#[derive(Parser)]
+#[command(about = "Benchmarks of leasehold beside its peers")]
+struct Arguments {
+    /// What to measure; all by default
+    groups: Vec<Group>,
+    /// How long one run of one entrant lasts
+    #[arg(long, default_value_t = 1.0)]
+    seconds: f64,
+    /// How often each entrant runs
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Only the comparisons whose title holds this text
+    #[arg(long, default_value = "")]
+    only: String,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Group {
+    /// Locks, beside rslock
+    Lock,
+    /// Sentinel, Cluster and Redlock, beside one Redis
+    Topology,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let arguments = Arguments::parse();
+    let plan = Plan {
+        time: Duration::try_from_secs_f64(arguments.seconds)?,
+        rounds: arguments.rounds.into(),
+        only: arguments.only,
+    };
+    let groups = match arguments.groups.as_slice() {
+        [] => Group::value_variants(),
+        groups => groups,
+    };
+    for group in groups {
+        match group {
+            Group::Lock => lock::compare(&plan).await?,
+            Group::Topology => topology::compare(&plan).await?,
+        }
+    }
+    Ok(())
+}
