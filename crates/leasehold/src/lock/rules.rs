@@ -1,6 +1,6 @@
 //! The rules of the queue, as a pure function of state, request and time.
 //!
-//! The SQL stores apply these. Redis runs the same rules as `store/redis/scripts/lock.lua`, and a
+//! The SQL stores apply these. Redis runs the same rules as `lock.lua` and `queue.lua`, and a
 //! property test holds the two equal.
 
 use super::Mode;
@@ -162,7 +162,11 @@ impl Queue {
     /// ones among them. The `caller` hears of its own grant in its answer.
     fn promote(&mut self, caller: &str, step: &mut Step) {
         while let Some(head) = self.waiters.first() {
-            if head.is_live(step.now_us) && !self.fits(head.mode) {
+            let is_exclusive =
+                self.holders.first().map(|holder| holder.mode) == Some(Mode::Exclusive);
+            // Under an exclusive holder the head is worth a look only to make room.
+            let has_room = self.waiters.len() < step.max_waiters;
+            if (is_exclusive && has_room) || (head.is_live(step.now_us) && !self.fits(head.mode)) {
                 break;
             }
             let head = self.waiters.remove(0);

@@ -82,14 +82,18 @@ testkit::suite!([Redis, Postgres, Mysql]: a_request_that_arrives_after_its_retry
 
 async fn a_restart_keeps_the_lock_if_the_data_survives(kind: Kind) {
     let store = Store::start_private(kind);
-    let client = connect(store.url()).await;
+    let link = store.link();
+    let client = connect(link.url()).await;
     let lease = hold(&client, "job").await;
     let waiter = queue_up(client.lock("job")).await;
     store.primary_for("job").restart();
     lease.extend(ms(30_000)).await.unwrap();
     assert!(!waiter.is_finished());
 
+    // An empty SQL server is up a moment before it has its database again.
+    link.cut();
     store.primary_for("job").restart_empty();
+    link.restore();
     assert_fails(
         lease.extend(ms(30_000)).await,
         ErrorKind::LeaseLost,

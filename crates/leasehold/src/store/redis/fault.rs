@@ -83,8 +83,9 @@ fn refusal(address: &Address, code: &str, detail: &str) -> Error {
         "ACL failure",
         "user executing the script",
     ];
-    let kind = if code == "UNBLOCKED" {
-        // A WAIT that a failover ended. The write before it did run.
+    let kind = if code == "UNBLOCKED" || says("non local key") {
+        // A WAIT that a failover ended, or a script that a slot's migration stopped. What came
+        // before did run.
         ErrorKind::Unknown
     } else if temporary
         .into_iter()

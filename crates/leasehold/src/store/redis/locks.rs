@@ -20,7 +20,7 @@ use crate::store::LockStore;
 use crate::tries::{Tries, after};
 use crate::{Error, Result, Ticket};
 
-static LOCK: StaticScript = script!("clock.lua", "lock.lua");
+static LOCK: StaticScript = script!("clock.lua", "lock.lua", "queue.lua");
 /// How many keys one SCAN looks at.
 const SCAN_STEP: usize = 1000;
 
