@@ -40,6 +40,8 @@ mod lanes;
 mod lock;
 mod meter;
 mod name;
+#[cfg(feature = "sql")]
+pub mod sql;
 mod store;
 mod sync;
 mod tries;

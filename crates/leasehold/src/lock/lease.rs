@@ -95,6 +95,16 @@ impl Lease {
             .map(|part| part.token)
     }
 
+    /// The name, the key in the store and the token of each lock that the lease covers.
+    pub(crate) fn grants(&self) -> impl Iterator<Item = (&str, &str, u64)> {
+        let parts = self.tenancy.held.parts.iter();
+        parts.map(|part| (&*part.name, &*part.key, part.token))
+    }
+
+    pub(crate) fn client(&self) -> &crate::Client {
+        &self.tenancy.held.client
+    }
+
     /// How the lock is held.
     pub fn mode(&self) -> Mode {
         self.tenancy.mode

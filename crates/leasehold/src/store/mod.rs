@@ -18,6 +18,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
+#[cfg(feature = "sql")]
+pub(crate) use self::sql::{Dialect, Failure};
 use self::url::Scheme;
 pub(crate) use self::url::StoreUrl;
 use crate::lock::Inbox;

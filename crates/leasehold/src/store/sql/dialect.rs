@@ -1,7 +1,7 @@
 //! Where the three databases differ.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Dialect {
+pub enum Dialect {
     Sqlite,
     Postgres,
     Mysql,

@@ -6,7 +6,7 @@ use sqlx::error::DatabaseError;
 
 use crate::{Error, ErrorKind};
 
-pub(super) struct Failure {
+pub(crate) struct Failure {
     pub error: Error,
     /// The statement names a table that does not exist, and can run once it does.
     pub lacks_table: bool,

@@ -17,8 +17,8 @@ use std::sync::Arc;
 use tokio::time::{Instant, timeout_at};
 
 use self::connection::{Connection, Outcome};
-use self::dialect::Dialect;
-use self::failure::Failure;
+pub(crate) use self::dialect::Dialect;
+pub(crate) use self::failure::Failure;
 use self::locks::SqlLocks;
 use self::statement::Statement;
 use self::target::Target;

@@ -1,0 +1,100 @@
+//! What an error from the user's own database means.
+
+use tokio::time::{Instant, timeout_at};
+
+use super::driver::{Database, Reply};
+use crate::store::{Dialect, Failure};
+use crate::{Error, ErrorKind, Result};
+
+const DATABASE: &str = "the database";
+
+/// A broken connection is `Unknown`, which only a caller that sent COMMIT may pass on.
+pub(super) fn explain<DB: Database>(error: sqlx::Error) -> Error {
+    use sqlx::Error as Sqlx;
+    match &error {
+        Sqlx::PoolClosed => return Error::invalid("the pool is closed"),
+        Sqlx::PoolTimedOut => return Error::unavailable("the pool has no connection to give"),
+        Sqlx::Encode(_)
+        | Sqlx::Decode(_)
+        | Sqlx::ColumnDecode { .. }
+        | Sqlx::ColumnNotFound(_)
+        | Sqlx::ColumnIndexOutOfBounds { .. }
+        | Sqlx::TypeNotFound { .. } => return Error::invalid(error.to_string()),
+        _ => {}
+    }
+    let Failure {
+        error: told,
+        lacks_table,
+    } = Failure::of(&error, DATABASE);
+    match (DB::DIALECT, code(&error).as_str()) {
+        // Serialization failure and deadlock; changed row and deadlock; BUSY, LOCKED and kin.
+        (Dialect::Postgres, "40001" | "40P01")
+        | (Dialect::Mysql, "1020" | "1213")
+        | (Dialect::Sqlite, "5" | "6" | "261" | "262" | "517") => {
+            told.with_kind(ErrorKind::Conflict)
+        }
+        (Dialect::Postgres, "42P01" | "42703") => Error::invalid(format!(
+            "{told} (names are taken as written; PostgreSQL made unquoted ones lower case)"
+        )),
+        (Dialect::Postgres, "08P01") if told.to_string().contains("statement pooling") => {
+            Error::unsupported(format!("{told}; set PgBouncer's pool_mode = transaction"))
+        }
+        (Dialect::Postgres, "08P01") if told.to_string().contains("extra_float_digits") => {
+            Error::unsupported(format!(
+                "{told}; add it to PgBouncer's ignore_startup_parameters, or connect with extra_float_digits(None)"
+            ))
+        }
+        // The table, its constraints and the values are the caller's.
+        _ if lacks_table || matches!(told.kind(), ErrorKind::Conflict | ErrorKind::Unsupported) => {
+            told.with_kind(ErrorKind::InvalidInput)
+        }
+        _ => told,
+    }
+}
+
+pub(super) fn lacks_table(error: &sqlx::Error) -> bool {
+    Failure::of(error, DATABASE).lacks_table
+}
+
+/// The database's most exact code for an error, or nothing if the database did not answer.
+pub(super) fn code(error: &sqlx::Error) -> String {
+    let Some(refusal) = error.as_database_error() else {
+        return String::new();
+    };
+    #[cfg(feature = "mysql")]
+    if let Some(refusal) = refusal.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>() {
+        return refusal.number().to_string();
+    }
+    refusal.code().unwrap_or_default().into_owned()
+}
+
+/// Runs statements of our own, which have no arguments.
+pub(super) async fn run<DB: Database>(
+    connection: &mut DB::Connection,
+    text: impl Into<String>,
+) -> Result<Reply<DB>> {
+    DB::run(connection, text.into(), None)
+        .await
+        .map_err(explain::<DB>)
+}
+
+/// The row of a query that always gives one.
+pub(super) fn only_row<DB: Database>(reply: &Reply<DB>) -> Result<&DB::Row> {
+    reply
+        .rows
+        .first()
+        .ok_or_else(|| Error::unsupported("the database gave no row where one was due"))
+}
+
+/// Ends a step at the deadline, as a broken connection would.
+pub(super) async fn within<T>(
+    deadline: Instant,
+    step: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    timeout_at(deadline, step).await.unwrap_or_else(|_| {
+        Err(Error::new(
+            ErrorKind::Unknown,
+            "the database did not answer in time; it is out of reach, or another transaction holds a lock there",
+        ))
+    })
+}

@@ -1,0 +1,156 @@
+//! The fence in MySQL and MariaDB.
+//!
+//! Two jobs cannot be done inside a transaction here. CREATE TABLE would commit it, and seeing
+//! who has a row takes an uncommitted read. A fence comes first in its transaction, so there is
+//! usually nothing in it yet: when the server confirms that, we roll back, do the job and begin
+//! again. A transaction that has touched a table is never ended.
+//!
+//! Every read inside the transaction is a locking one. A plain one would fix the snapshot before
+//! the previous holder's commit.
+
+use super::{CANNOT_CREATE, Claim, Entry, FORMAT, Holder, Occupant};
+use crate::sql::Database;
+use crate::sql::driver::Reply;
+use crate::sql::failure::{code, explain, lacks_table, run};
+use crate::{Error, ErrorKind, Result};
+
+/// If nothing came before the savepoint, this also lets go of every lock taken since.
+const UNDO: &str = "ROLLBACK TO SAVEPOINT leasehold_fence";
+/// The server does not say which level the transaction had, so it gets the strictest.
+const BEGIN_AGAIN: &str =
+    "ROLLBACK; SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; START TRANSACTION";
+
+pub(super) async fn enter<DB: Database>(
+    connection: &mut DB::Connection,
+    claims: &[Claim<'_>],
+    create: bool,
+) -> Result<Entry<DB>> {
+    if create {
+        let created = outside::<DB>(connection, include_str!("mysql.sql")).await;
+        created.map_err(|error| error.context(CANNOT_CREATE))?.ok_or_else(|| {
+            Error::invalid(
+                "the table leasehold_fences is missing, and creating it would commit this transaction; \
+                 fence before any other statement",
+            )
+        })?;
+    }
+    // One round trip, so that no client can freeze with a row locked and not yet signed.
+    let mut text = "SAVEPOINT leasehold_fence;".to_owned();
+    for Claim { hex, .. } in claims {
+        text += &format!("SELECT 0 FROM leasehold_fences WHERE name = x'{hex}' FOR UPDATE NOWAIT;");
+    }
+    // Looking for a new name has locked a gap, in which other new names would wait.
+    text += UNDO;
+    text.extend(claims.iter().map(upsert));
+    match DB::run(connection, text, None).await {
+        Ok(Reply { mut rows, .. }) => Ok(Entry::Entered(
+            rows.split_off(rows.len().saturating_sub(claims.len())),
+        )),
+        Err(error) if lacks_table(&error) => Ok(Entry::NoTable),
+        // NOWAIT met a lock, in MariaDB's words and in MySQL's.
+        Err(error) if matches!(code(&error).as_str(), "1205" | "3572") => {
+            run::<DB>(connection, UNDO).await.map(|_| Entry::Occupied)
+        }
+        Err(error) => Err(explain::<DB>(error)),
+    }
+}
+
+fn upsert(claim: &Claim) -> String {
+    let Claim { hex, holder, .. } = claim;
+    let (token, exclusive, shared) = (
+        holder.token,
+        holder.exclusive_token(),
+        u8::from(holder.shared),
+    );
+    let changes = [
+        ("token", format!("GREATEST(token, {token})")),
+        (
+            "exclusive_token",
+            format!("GREATEST(exclusive_token, {exclusive})"),
+        ),
+        ("visits", "visits + 1".to_owned()),
+        ("visitor_session", "CONNECTION_ID()".to_owned()),
+        ("visitor_token", token.to_string()),
+        ("visitor_shared", shared.to_string()),
+    ]
+    .map(|(column, value)| format!("{column} = IF(format = {FORMAT}, {value}, {column})"));
+    format!(
+        "; INSERT INTO leasehold_fences \
+         (name, format, token, exclusive_token, visits, visitor_session, visitor_token, visitor_shared) \
+         VALUES (x'{hex}', {FORMAT}, {token}, {exclusive}, 1, CONNECTION_ID(), {token}, {shared}) \
+         ON DUPLICATE KEY UPDATE {}; \
+         SELECT format, token, exclusive_token FROM leasehold_fences WHERE name = x'{hex}' FOR UPDATE",
+        changes.join(", ")
+    )
+}
+
+/// The last visitor is still inside if its visit is not yet committed.
+pub(super) async fn occupant<DB: Database>(
+    connection: &mut DB::Connection,
+    claim: &Claim<'_>,
+) -> Result<Option<Occupant>> {
+    let read = |level| {
+        format!(
+            "SET TRANSACTION ISOLATION LEVEL {level}; START TRANSACTION; \
+             SELECT COALESCE(MAX(visits), 0), MAX(visitor_session), MAX(visitor_token), MAX(visitor_shared) \
+             FROM leasehold_fences WHERE name = x'{}' AND format = {FORMAT}; ROLLBACK;",
+            claim.hex
+        )
+    };
+    let reply = outside::<DB>(
+        connection,
+        &(read("READ UNCOMMITTED") + &read("READ COMMITTED")),
+    )
+    .await?;
+    let Some([latest, committed]) = reply.as_ref().map(|reply| &reply.rows[..]) else {
+        return Ok(None);
+    };
+    let number = |row, column| DB::integer(row, column).map_err(explain::<DB>);
+    if number(latest, 0)? <= number(committed, 0)? {
+        return Ok(None);
+    }
+    Ok(Some(Occupant {
+        session: number(latest, 1)?,
+        holder: Holder {
+            token: number(latest, 2)?,
+            shared: number(latest, 3)? != 0,
+        },
+    }))
+}
+
+pub(super) async fn end<DB: Database>(connection: &mut DB::Connection, session: i64) -> Result<()> {
+    let Err(error) = DB::run(connection, format!("KILL CONNECTION {session}"), None).await else {
+        return Ok(());
+    };
+    match code(&error).as_str() {
+        // It has ended by itself.
+        "1094" => Ok(()),
+        "1095" => Err(explain::<DB>(error).with_kind(ErrorKind::Denied)),
+        _ => Err(explain::<DB>(error)),
+    }
+}
+
+/// Runs `job` between two transactions, unless the present one has touched a table.
+async fn outside<DB: Database>(
+    connection: &mut DB::Connection,
+    job: &str,
+) -> Result<Option<Reply<DB>>> {
+    // The counter goes up once for each storage engine that the transaction has used.
+    let count = "SHOW SESSION STATUS LIKE 'Handler_savepoint'";
+    let reply = run::<DB>(
+        connection,
+        format!("{count}; SAVEPOINT leasehold_fence; {count}"),
+    )
+    .await?;
+    let counter = |row| DB::text(row, 1).map_err(explain::<DB>);
+    match &reply.rows[..] {
+        [before, after] if counter(before)? == counter(after)? => {}
+        _ => return Ok(None),
+    }
+    let done = run::<DB>(connection, format!("ROLLBACK; {job} {BEGIN_AGAIN}")).await;
+    if done.is_err() {
+        // The caller's next statement must not commit by itself.
+        run::<DB>(connection, BEGIN_AGAIN).await?;
+    }
+    done.map(Some)
+}

@@ -1,0 +1,134 @@
+//! The fence in PostgreSQL.
+//!
+//! Other sessions cannot read an uncommitted row, but they can read `pg_locks`. So an advisory
+//! lock stands in front of each row as its gate, and the keys of two more spell the token of
+//! whoever is inside. All three end with the transaction, so a pooler changes nothing.
+
+use super::{CANNOT_CREATE, Claim, Entry, Holder, Occupant};
+use crate::Result;
+use crate::sql::Database;
+use crate::sql::failure::{explain, lacks_table, only_row, run};
+
+const LEAVE: &str = "ROLLBACK TO SAVEPOINT leasehold_fence; RELEASE SAVEPOINT leasehold_fence";
+/// The bits of a token that go into one lock's key.
+const HALF: u32 = 30;
+/// Kept by the transaction that creates the table. The number spells "leasefen".
+const CREATION_GATE: &str = "pg_try_advisory_xact_lock(7810756276994336110)";
+
+/// Expressions for the keys of a claim's advisory locks.
+struct Keys {
+    gate: String,
+    high: String,
+    low: String,
+}
+
+impl Keys {
+    fn of(claim: &Claim) -> Self {
+        let text = |role| {
+            format!(
+                "concat('leasehold {role} ', current_schema(), ' {}')",
+                claim.hex
+            )
+        };
+        Self {
+            gate: format!("hashtextextended({}, 0)", text("gate")),
+            high: format!("hashtext({})", text("high")),
+            low: format!("hashtext({})", text("low")),
+        }
+    }
+}
+
+pub(super) async fn enter<DB: Database>(
+    connection: &mut DB::Connection,
+    claims: &[Claim<'_>],
+    create: bool,
+) -> Result<Entry<DB>> {
+    let (mut text, mut gates) = ("SAVEPOINT leasehold_fence; SELECT ".to_owned(), Vec::new());
+    let mut marks = String::new();
+    for claim in claims {
+        let Keys { gate, high, low } = Keys::of(claim);
+        let mark = claim.holder.token << 1 | i64::from(claim.holder.shared);
+        marks += &format!(
+            ", pg_advisory_xact_lock_shared({high}, {}), pg_advisory_xact_lock_shared({low}, {})",
+            mark >> HALF,
+            mark % (1 << HALF)
+        );
+        gates.push(format!("pg_try_advisory_xact_lock({gate})"));
+    }
+    gates.extend(create.then(|| CREATION_GATE.to_owned()));
+    text += &format!("({})::int::bigint{marks}", gates.join(" AND "));
+    let reply = run::<DB>(connection, text).await?;
+    if DB::integer(only_row(&reply)?, 0).map_err(explain::<DB>)? == 0 {
+        run::<DB>(connection, LEAVE).await?;
+        return Ok(Entry::Occupied);
+    }
+    if create {
+        let created = run::<DB>(connection, include_str!("postgres.sql")).await;
+        created.map_err(|error| error.context(CANNOT_CREATE))?;
+    }
+    let upserts: String = claims
+        .iter()
+        .map(|claim| claim.upsert(DB::DIALECT))
+        .collect();
+    match DB::run(
+        connection,
+        upserts + "RELEASE SAVEPOINT leasehold_fence",
+        None,
+    )
+    .await
+    {
+        Ok(reply) => Ok(Entry::Entered(reply.rows)),
+        Err(error) if lacks_table(&error) => {
+            run::<DB>(connection, LEAVE).await.map(|_| Entry::NoTable)
+        }
+        Err(error) => Err(explain::<DB>(error)),
+    }
+}
+
+/// A query for the session at the claim's gate, and its mark.
+fn inside(claim: &Claim) -> String {
+    let Keys { gate, high, low } = Keys::of(claim);
+    format!(
+        "WITH held AS (SELECT pid, classid::bigint AS a, objid::bigint AS b, objsubid AS keys FROM pg_locks \
+             WHERE locktype = 'advisory' AND granted \
+             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())) \
+         SELECT pid::bigint AS session, high.b << {HALF} | low.b AS mark \
+         FROM held gate JOIN held high USING (pid) JOIN held low USING (pid) \
+         WHERE gate.keys = 1 AND (gate.a << 32 | gate.b) = {gate} AND pid <> pg_backend_pid() \
+         AND high.keys = 2 AND high.a = {high}::oid::bigint AND low.keys = 2 AND low.a = {low}::oid::bigint"
+    )
+}
+
+pub(super) async fn occupant<DB: Database>(
+    connection: &mut DB::Connection,
+    claim: &Claim<'_>,
+) -> Result<Option<Occupant>> {
+    let reply = run::<DB>(connection, inside(claim)).await?;
+    // Several rows are the marks of several leases in one transaction, which cannot be told apart.
+    let [row] = &reply.rows[..] else {
+        return Ok(None);
+    };
+    let number = |column| DB::integer(row, column).map_err(explain::<DB>);
+    let (session, mark) = (number(0)?, number(1)?);
+    Ok(Some(Occupant {
+        session,
+        holder: Holder {
+            token: mark >> 1,
+            shared: mark & 1 == 1,
+        },
+    }))
+}
+
+/// Looks again in the same statement, because the session may have gone on to other work.
+pub(super) async fn end<DB: Database>(
+    connection: &mut DB::Connection,
+    claim: &Claim<'_>,
+    session: i64,
+) -> Result<()> {
+    let text = format!(
+        "SELECT pg_terminate_backend({session}) FROM ({}) inside WHERE session = {session} AND mark >> 1 < {}",
+        inside(claim),
+        claim.holder.token
+    );
+    run::<DB>(connection, text).await.map(drop)
+}

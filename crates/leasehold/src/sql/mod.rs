@@ -1,0 +1,41 @@
+//! Version checks on your own tables, through your own `sqlx` pool or transaction.
+//!
+//! A [`Table`] names the table, its key and an integer column that counts the changes to a row.
+//! It needs no [`Client`](crate::Client), and leasehold creates and alters nothing for it.
+//!
+//! ```
+//! use leasehold::sql::{Outcome, Table};
+//! use sqlx::Row;
+//!
+//! # #[cfg(not(feature = "sqlite"))] fn main() {}
+//! # #[cfg(feature = "sqlite")] #[tokio::main] async fn main() -> anyhow::Result<()> {
+//! # let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+//! # sqlx::raw_sql("CREATE TABLE pages (id INTEGER PRIMARY KEY, body TEXT, version INTEGER);
+//! #                INSERT INTO pages VALUES (7, 'old', 3)").execute(&pool).await?;
+//! let pages = Table::new("pages", ["id"], "version")?;
+//!
+//! match pages.save(7).if_version(3).set("body", "new").execute(&pool).await? {
+//!     Outcome::Saved { version } => assert_eq!(version, 4),
+//!     Outcome::Conflict { current, .. } => println!("it now says {}", current.get::<&str, _>("body")),
+//!     Outcome::Gone => println!("somebody deleted it"),
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! To guard a transaction with a lock, see [`Lease::fence`](crate::Lease::fence).
+
+mod attempts;
+mod driver;
+mod failure;
+mod fence;
+mod row;
+mod save;
+mod table;
+mod update;
+mod values;
+
+pub use driver::{Database, Executor};
+pub use save::{Delete, Deletion, Outcome, Save};
+pub use table::Table;
+pub use update::{Decision, Update};
+pub use values::{Changes, Key};

@@ -1,0 +1,248 @@
+//! Saving or deleting a row if it is still at the version that the caller saw.
+
+use std::fmt;
+use std::time::Duration;
+
+use sqlx::{Connection, Encode, Type};
+
+use super::attempts::{Budget, Done, Work, repeat};
+use super::driver::Place;
+use super::failure::within;
+use super::row::{Address, Write};
+use super::{Changes, Database, Executor, Key, Table};
+use crate::{Error, ErrorKind, Result};
+
+/// How a [`Save`] ended.
+#[must_use = "a conflict means that nothing was saved"]
+pub enum Outcome<DB: Database> {
+    /// The row was written.
+    Saved {
+        /// The row's new version.
+        version: i64,
+    },
+    /// The row is at another version, and was left alone.
+    Conflict {
+        /// The row's version now.
+        version: i64,
+        /// All its columns, for `sqlx::Row::get` or `sqlx::FromRow`.
+        current: DB::Row,
+    },
+    /// No row has the key.
+    Gone,
+}
+
+/// How a [`Delete`] ended.
+#[must_use = "a conflict means that nothing was deleted"]
+pub enum Deletion<DB: Database> {
+    /// The row was deleted.
+    Deleted,
+    /// The row is at another version, and was left alone.
+    Conflict {
+        /// The row's version now.
+        version: i64,
+        /// All its columns, for `sqlx::Row::get` or `sqlx::FromRow`.
+        current: DB::Row,
+    },
+    /// No row has the key.
+    Gone,
+}
+
+/// A write to one row, from [`Table::save`].
+#[must_use = "nothing happens until `execute` is awaited"]
+pub struct Save<'a, DB: Database>(Checked<'a, DB>);
+
+/// The removal of one row, from [`Table::delete`].
+#[must_use = "nothing happens until `execute` is awaited"]
+pub struct Delete<'a, DB: Database>(Checked<'a, DB>);
+
+impl Table {
+    /// Saves a row if it is still at the version that an edit began from, and adds one to that
+    /// version. See the [module's example](super).
+    pub fn save<'a, DB: Database, Shape>(&'a self, key: impl Key<'a, DB, Shape>) -> Save<'a, DB> {
+        Save(Checked::new(self, key, false))
+    }
+
+    /// Deletes a row if it is still at the version that the caller saw.
+    ///
+    /// ```
+    /// # use leasehold::sql::{Database, Deletion, Table};
+    /// # #[cfg(feature = "postgres")]
+    /// # async fn example(pages: Table, pool: sqlx::PgPool) -> leasehold::Result<()> {
+    /// match pages.delete(7).if_version(3).execute(&pool).await? {
+    ///     Deletion::Deleted | Deletion::Gone => println!("it is no more"),
+    ///     Deletion::Conflict { version, .. } => println!("it was edited, and is at {version}"),
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn delete<'a, DB: Database, Shape>(
+        &'a self,
+        key: impl Key<'a, DB, Shape>,
+    ) -> Delete<'a, DB> {
+        Delete(Checked::new(self, key, true))
+    }
+}
+
+impl<'a, DB: Database> Save<'a, DB> {
+    /// The version that the row must have. It is required.
+    pub fn if_version(mut self, version: impl Into<i64>) -> Self {
+        self.0.expected = Some(version.into());
+        self
+    }
+
+    /// Sets a column, as [`Changes::set`] does. With no column set, only the version changes.
+    pub fn set(
+        mut self,
+        column: &str,
+        value: impl Encode<'a, DB> + Type<DB> + Send + Sync + 'a,
+    ) -> Self {
+        self.0.changes = self.0.changes.set(column, value);
+        self
+    }
+
+    /// The deadline for the whole call. The default is 5 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.0.budget.timeout = timeout;
+        self
+    }
+
+    /// Checks the version and writes.
+    ///
+    /// With a pool it takes a transaction of its own, and another after a deadlock or a
+    /// serialization failure. If the reply to COMMIT is lost it finds out what happened, or fails
+    /// with [`Unknown`](ErrorKind::Unknown). If cancelled, the row is either saved or untouched,
+    /// and no transaction stays open.
+    ///
+    /// In your transaction the row stays locked until you end it. A deadlock or a serialization
+    /// failure there is at once the error [`Conflict`](ErrorKind::Conflict). After any error, or
+    /// after cancelling, roll the transaction back.
+    pub async fn execute<'c>(self, on: impl Executor<'c, DB>) -> Result<Outcome<DB>> {
+        self.0.execute(on.place()).await
+    }
+}
+
+impl<DB: Database> Delete<'_, DB> {
+    /// The version that the row must have. It is required.
+    pub fn if_version(mut self, version: impl Into<i64>) -> Self {
+        self.0.expected = Some(version.into());
+        self
+    }
+
+    /// The deadline for the whole call. The default is 5 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.0.budget.timeout = timeout;
+        self
+    }
+
+    /// Checks the version and deletes. Failures and cancelling are as in [`Save::execute`].
+    pub async fn execute<'c>(self, on: impl Executor<'c, DB>) -> Result<Deletion<DB>> {
+        Ok(match self.0.execute(on.place()).await? {
+            Outcome::Saved { .. } => Deletion::Deleted,
+            Outcome::Conflict { version, current } => Deletion::Conflict { version, current },
+            Outcome::Gone => Deletion::Gone,
+        })
+    }
+}
+
+/// What a save and a delete share.
+struct Checked<'a, DB: Database> {
+    address: Address<'a, DB>,
+    expected: Option<i64>,
+    changes: Changes<'a, DB>,
+    deletes: bool,
+    budget: Budget,
+}
+
+impl<'a, DB: Database> Checked<'a, DB> {
+    fn new<Shape>(table: &'a Table, key: impl Key<'a, DB, Shape>, deletes: bool) -> Self {
+        Self {
+            address: Address {
+                table,
+                key: key.values(),
+            },
+            expected: None,
+            changes: Changes::new(),
+            deletes,
+            budget: Budget::DEFAULT,
+        }
+    }
+
+    async fn execute(mut self, place: Place<'_, DB>) -> Result<Outcome<DB>> {
+        let outcome = match (self.check(), place) {
+            (Err(error), _) => Err(error),
+            (Ok(()), Place::Pool(pool)) => repeat(pool, self.budget, &mut self).await,
+            (Ok(()), Place::Connection(connection)) => self.join(connection).await,
+        };
+        outcome.map_err(|error| error.context(self.address.table))
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.expected.is_none() {
+            return Err(Error::invalid("no version to check; call if_version"));
+        }
+        self.address.check(&self.changes)
+    }
+
+    /// Runs once in the caller's transaction, where a retry would see the same snapshot.
+    async fn join(&mut self, connection: &mut DB::Connection) -> Result<Outcome<DB>> {
+        if !connection.is_in_transaction() {
+            return Err(Error::invalid(
+                "the connection is in no transaction; pass a transaction or the pool",
+            ));
+        }
+        match within(self.budget.deadline()?, self.run(connection, 0)).await {
+            Ok(Done::Wrote(outcome) | Done::Read(outcome)) => Ok(outcome),
+            Err(error) if matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Unknown) => {
+                Err(error
+                    .harmless()
+                    .context("roll the transaction back and begin again"))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl<DB: Database> Work<DB> for Checked<'_, DB> {
+    type Answer = Outcome<DB>;
+
+    /// Reading first tells the answers apart before anything is written, so that the caller's
+    /// transaction needs no savepoint.
+    async fn run(&mut self, connection: &mut DB::Connection, _: u32) -> Result<Done<Outcome<DB>>> {
+        let Some(found) = self.address.lock(connection).await? else {
+            return Ok(Done::Read(Outcome::Gone));
+        };
+        if Some(found.version) != self.expected {
+            return Ok(Done::Read(Outcome::Conflict {
+                version: found.version,
+                current: found.row,
+            }));
+        }
+        let write = if self.deletes {
+            Write::Delete
+        } else {
+            Write::Set(&self.changes)
+        };
+        let written = self.address.write(connection, &found, &write).await?;
+        let version = written.map_or(found.version.saturating_add(1), |row| row.version);
+        Ok(Done::Wrote(Outcome::Saved { version }))
+    }
+}
+
+impl<DB: Database> fmt::Debug for Outcome<DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Saved { version } => write!(f, "Saved {{ version: {version} }}"),
+            Self::Conflict { version, .. } => write!(f, "Conflict {{ version: {version}, .. }}"),
+            Self::Gone => f.write_str("Gone"),
+        }
+    }
+}
+
+impl<DB: Database> fmt::Debug for Deletion<DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deleted => f.write_str("Deleted"),
+            Self::Conflict { version, .. } => write!(f, "Conflict {{ version: {version}, .. }}"),
+            Self::Gone => f.write_str("Gone"),
+        }
+    }
+}

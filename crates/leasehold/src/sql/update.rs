@@ -1,0 +1,189 @@
+//! Read, change and write, again and again until no other writer gets in between.
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use sqlx::{FromRow, Pool};
+
+use super::attempts::{Budget, Done, Work, repeat};
+use super::failure::explain;
+use super::row::{Address, Found, Write};
+use super::{Changes, Database, Key, Table};
+use crate::{Error, ErrorKind, Result};
+
+/// After this many lost attempts the row is locked before it is read. Writers of a hot row then
+/// take turns in the database's own queue.
+const CONFLICTS_BEFORE_LOCKING: u32 = 2;
+
+/// What the closure of [`Table::update`] returns: [`Changes`], or `Result<Changes, E>` if it may
+/// refuse. The update then gives the row `R`, or `Result<R, E>`.
+pub trait Decision<DB: Database, R> {
+    /// What the update gives.
+    type Output: Send;
+
+    #[doc(hidden)]
+    fn verdict<'c>(self) -> Verdict<'c, DB, R, Self::Output>
+    where
+        Self: 'c;
+}
+
+pub enum Verdict<'a, DB: Database, R, O> {
+    /// The function makes the output from the saved row.
+    Write(Changes<'a, DB>, fn(R) -> O),
+    Refuse(O),
+}
+
+impl<DB: Database, R: Send> Decision<DB, R> for Changes<'_, DB> {
+    type Output = R;
+
+    fn verdict<'c>(self) -> Verdict<'c, DB, R, R>
+    where
+        Self: 'c,
+    {
+        Verdict::Write(self, |row| row)
+    }
+}
+
+impl<DB: Database, R: Send, E: Send> Decision<DB, R> for Result<Changes<'_, DB>, E> {
+    type Output = Result<R, E>;
+
+    fn verdict<'c>(self) -> Verdict<'c, DB, R, Result<R, E>>
+    where
+        Self: 'c,
+    {
+        match self {
+            Ok(changes) => Verdict::Write(changes, Ok),
+            Err(refusal) => Verdict::Refuse(Err(refusal)),
+        }
+    }
+}
+
+/// A read, change and write of one row, from [`Table::update`].
+#[must_use = "nothing happens until `execute` is awaited"]
+pub struct Update<'a, DB: Database, R, F> {
+    address: Address<'a, DB>,
+    change: F,
+    budget: Budget,
+    row: PhantomData<fn(R)>,
+}
+
+impl Table {
+    /// Reads a row, asks `change` what to write, and writes it if the row's version is still the
+    /// same. Otherwise it starts again in a fresh transaction, so `change` may run more than once.
+    ///
+    /// `change` takes any `sqlx::FromRow`, made from all the table's columns.
+    ///
+    /// ```
+    /// # use leasehold::sql::{Changes, Table};
+    /// # struct Account { balance: i64 }
+    /// # #[cfg(feature = "postgres")]
+    /// # impl sqlx::FromRow<'_, sqlx::postgres::PgRow> for Account {
+    /// #     fn from_row(row: &sqlx::postgres::PgRow) -> sqlx::Result<Self> {
+    /// #         Ok(Self { balance: sqlx::Row::try_get(row, "balance")? })
+    /// #     }
+    /// # }
+    /// # #[cfg(feature = "postgres")]
+    /// # async fn example(accounts: Table, pool: sqlx::PgPool) -> leasehold::Result<()> {
+    /// let withdraw = |account: Account| match account.balance {
+    ///     ..30 => Err("too little money"),
+    ///     balance => Ok(Changes::new().set("balance", balance - 30)),
+    /// };
+    /// match accounts.update(7, withdraw).execute(&pool).await? {
+    ///     Ok(account) => println!("{} is left", account.balance),
+    ///     Err(refusal) => println!("{refusal}"),
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn update<'a, DB, Shape, R, F, D>(
+        &'a self,
+        key: impl Key<'a, DB, Shape>,
+        change: F,
+    ) -> Update<'a, DB, R, F>
+    where
+        DB: Database,
+        F: FnMut(R) -> D,
+    {
+        Update {
+            address: Address {
+                table: self,
+                key: key.values(),
+            },
+            change,
+            budget: Budget::DEFAULT,
+            row: PhantomData,
+        }
+    }
+}
+
+impl<DB, R, F, D> Update<'_, DB, R, F>
+where
+    DB: Database,
+    R: for<'r> FromRow<'r, DB::Row>,
+    F: FnMut(R) -> D + Send,
+    D: Decision<DB, R>,
+{
+    /// The most attempts to make. The default is 100.
+    pub fn attempts(mut self, attempts: u32) -> Self {
+        self.budget.attempts = attempts;
+        self
+    }
+
+    /// The deadline for all attempts together. The default is 5 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.budget.timeout = timeout;
+        self
+    }
+
+    /// Runs the update, and gives the row as it was saved.
+    ///
+    /// It fails with [`NotFound`](ErrorKind::NotFound) if no row has the key, and with
+    /// [`Conflict`](ErrorKind::Conflict) if other writers win until the attempts or the time run
+    /// out. If the reply to COMMIT is lost it finds out what happened, or fails with
+    /// [`Unknown`](ErrorKind::Unknown); it never writes twice. If cancelled, the row is either
+    /// saved or untouched, and no transaction stays open.
+    pub async fn execute(mut self, pool: &Pool<DB>) -> Result<D::Output> {
+        let output = match self.address.check(&Changes::new()) {
+            Ok(()) => repeat(pool, self.budget, &mut self).await,
+            Err(error) => Err(error),
+        };
+        output.map_err(|error| error.context(self.address.table))
+    }
+}
+
+impl<DB, R, F, D> Work<DB> for Update<'_, DB, R, F>
+where
+    DB: Database,
+    R: for<'r> FromRow<'r, DB::Row>,
+    F: FnMut(R) -> D + Send,
+    D: Decision<DB, R>,
+{
+    type Answer = D::Output;
+
+    async fn run(
+        &mut self,
+        connection: &mut DB::Connection,
+        conflicts: u32,
+    ) -> Result<Done<D::Output>> {
+        let decode = |found: &Found<DB>| R::from_row(&found.row).map_err(explain::<DB>);
+        let missing = || Error::new(ErrorKind::NotFound, "no row has that key");
+        let found = if conflicts < CONFLICTS_BEFORE_LOCKING {
+            self.address.read(connection).await?
+        } else {
+            self.address.lock(connection).await?
+        };
+        let found = found.ok_or_else(missing)?;
+        let (changes, output) = match (self.change)(decode(&found)?).verdict() {
+            Verdict::Write(changes, output) => (changes, output),
+            Verdict::Refuse(refusal) => return Ok(Done::Read(refusal)),
+        };
+        if changes.columns.is_empty() {
+            return Ok(Done::Read(output(decode(&found)?)));
+        }
+        self.address.check(&changes)?;
+        let saved = self
+            .address
+            .write(connection, &found, &Write::Set(&changes))
+            .await?;
+        Ok(Done::Wrote(output(decode(&saved.ok_or_else(missing)?)?)))
+    }
+}

@@ -1,0 +1,107 @@
+//! What only MySQL and MariaDB do.
+
+use super::common::*;
+use super::servers::{missing_rights_are_named, page_becomes};
+
+here!(
+    a_lost_commit_reply_is_unknown_and_not_run_again,
+    a_version_stops_at_its_maximum_outside_strict_mode,
+    a_changed_row_under_snapshot_isolation_is_a_conflict,
+    creating_the_fence_table_never_ends_work_in_progress,
+    the_transaction_that_created_the_table_still_rolls_back,
+    missing_rights_are_named,
+);
+
+/// A pool whose one connection has run `setting`, if the server knows it.
+async fn pool_with(store: &Store, setting: &'static str) -> Pool {
+    let pool = pool_of(&store.url(), 1).await;
+    sqlx::raw_sql(setting).execute(&pool).await.unwrap();
+    pool
+}
+
+async fn a_lost_commit_reply_is_unknown_and_not_run_again(store: Store) {
+    let ((pages, _), link) = (pages(&store).await, store.link());
+    let pool = pool_of(&link.url(), 1).await;
+    link.drop_reply_to("COMMIT");
+    assert_fails(
+        pages.save(1).if_version(1).execute(&pool).await,
+        ErrorKind::Unknown,
+        "read the row",
+    );
+    let held = link.hold_request("COMMIT");
+    assert_fails(
+        pages.update(1, view).execute(&pool).await,
+        ErrorKind::Unknown,
+        "read the row",
+    );
+    held.deliver();
+    page_becomes(&store, "first 1 3").await;
+}
+
+async fn a_version_stops_at_its_maximum_outside_strict_mode(store: Store) {
+    let pool = pool_with(&store, "SET sql_mode = ''").await;
+    let table = Table::new("narrow", ["id"], "v").unwrap();
+    for (kind, most) in [
+        ("TINYINT", 127),
+        ("TINYINT UNSIGNED", 255),
+        ("MEDIUMINT", 8_388_607),
+        ("INT UNSIGNED", 4_294_967_295i64),
+    ] {
+        store.sql(&format!(
+            "DROP TABLE IF EXISTS narrow; CREATE TABLE narrow (id INT PRIMARY KEY, v {kind}); INSERT INTO narrow VALUES (1, {most} - 1)"
+        ));
+        assert_saved(
+            table.save(1).if_version(most - 1).execute(&pool).await,
+            most,
+        );
+        assert_fails(
+            table.save(1).if_version(most).execute(&pool).await,
+            ErrorKind::InvalidInput,
+            "maximum",
+        );
+    }
+}
+
+/// MariaDB answers with error 1020. MySQL has no such setting, and matches no row.
+async fn a_changed_row_under_snapshot_isolation_is_a_conflict(store: Store) {
+    let (pages, _) = pages(&store).await;
+    let pool = pool_with(
+        &store,
+        "SET @unused = 0 /*M! , innodb_snapshot_isolation = ON */",
+    )
+    .await;
+    let mut rivals = vec!["UPDATE pages SET views = 10, version = 2"];
+    let update = pages.update(1, |page: Page| {
+        rivals.pop().map(|rival| store.sql(rival));
+        view(page)
+    });
+    assert_eq!(update.timeout(AMPLE).execute(&pool).await.unwrap().2, 11);
+}
+
+async fn creating_the_fence_table_never_ends_work_in_progress(store: Store) {
+    let ((_, pool), locks) = (pages(&store).await, Locks::start().await);
+    let mut tx = pool.begin().await.unwrap();
+    execute(&mut tx, "UPDATE pages SET views = 5")
+        .await
+        .unwrap();
+    assert_fails(
+        locks.hold("job").await.fence(&mut tx).await,
+        ErrorKind::InvalidInput,
+        "fence before",
+    );
+    assert_eq!(
+        (views(&mut tx).await, page(&store).as_str()),
+        (5, "first 0 1")
+    );
+}
+
+async fn the_transaction_that_created_the_table_still_rolls_back(store: Store) {
+    let ((_, pool), locks) = (pages(&store).await, Locks::start().await);
+    let mut tx = fenced(&pool, &locks.hold("job").await).await.unwrap();
+    execute(&mut tx, "UPDATE pages SET views = 5")
+        .await
+        .unwrap();
+    tx.rollback().await.unwrap();
+    assert_eq!(page(&store), "first 0 1");
+    assert_eq!(store.tables(), ["leasehold_fences"]);
+}

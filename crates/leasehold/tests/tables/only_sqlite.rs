@@ -1,0 +1,38 @@
+//! What only SQLite does.
+
+use super::common::*;
+
+here!(
+    a_stale_snapshot_of_the_callers_is_a_conflict_at_once,
+    a_frozen_holder_keeps_the_file
+);
+
+async fn a_stale_snapshot_of_the_callers_is_a_conflict_at_once(store: Store) {
+    let (pages, pool) = pages(&store).await;
+    let mut tx = pool.begin().await.unwrap();
+    views(&mut tx).await;
+    store.sql("UPDATE pages SET body = 'rival', version = 2");
+    let save = pages.save(1).if_version(1).timeout(AMPLE);
+    assert_fails(
+        save.execute(&mut tx).await,
+        ErrorKind::Conflict,
+        "begin again",
+    );
+}
+
+async fn a_frozen_holder_keeps_the_file(store: Store) {
+    let (pool, locks) = (pool_of(&store.url(), 2).await, Locks::start().await);
+    let stuck = fenced(&pool, &locks.hold("job").await).await.unwrap();
+    locks.expire_all();
+    let successor = locks.hold_impatiently("job", false).await;
+    let mut tx = pool.begin().await.unwrap();
+    execute(&mut tx, "PRAGMA busy_timeout = 10").await.unwrap();
+    assert_fails(
+        successor.fence(&mut tx).await,
+        ErrorKind::Busy,
+        "another transaction",
+    );
+    stuck.rollback().await.unwrap();
+    tx.rollback().await.unwrap();
+    visit(&pool, &successor).await.unwrap();
+}
