@@ -28,6 +28,7 @@ pub(crate) struct Shared {
     pub timeout: Duration,
     pub prefix: String,
     pub host: String,
+    pub updates: crate::update::Updates,
     /// The store's kind and address, with no credentials.
     description: String,
     runtime: Handle,
@@ -132,6 +133,7 @@ impl ClientBuilder {
             timeout: self.timeout,
             prefix,
             host: gethostname::gethostname().to_string_lossy().into_owned(),
+            updates: Default::default(),
             description,
             runtime,
             clean_ups,

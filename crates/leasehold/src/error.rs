@@ -11,6 +11,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    attempts: Option<u32>,
 }
 
 /// The kinds of failure that a caller would handle differently.
@@ -29,6 +30,8 @@ pub enum ErrorKind {
     Unavailable,
     /// A write was sent, and the deadline passed before its outcome could be learned.
     Unknown,
+    /// A Redis transaction ran, and some of its commands failed. The others took effect.
+    PartlyApplied,
     /// The store refused the password, the certificate or a command.
     Denied,
     /// The thing that the call names does not exist.
@@ -45,10 +48,23 @@ impl Error {
         self.kind
     }
 
+    /// For a [`Conflict`](ErrorKind::Conflict), how many attempts other writers won.
+    pub fn attempts(&self) -> Option<u32> {
+        self.attempts
+    }
+
+    pub(crate) fn after_attempts(self, attempts: u32) -> Self {
+        Self {
+            attempts: Some(attempts),
+            ..self
+        }
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,
             message: message.into(),
+            attempts: None,
         }
     }
 
@@ -78,7 +94,10 @@ impl Error {
 
     /// Puts what was being done in front of the message.
     pub(crate) fn context(self, what: impl fmt::Display) -> Self {
-        Self::new(self.kind, format!("{what}: {}", self.message))
+        Self {
+            message: format!("{what}: {}", self.message),
+            ..self
+        }
     }
 
     pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {

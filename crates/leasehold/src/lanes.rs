@@ -58,6 +58,14 @@ impl<J> Lane<J> {
         &self.key
     }
 
+    /// The jobs that have arrived since, at most `limit`. The lane stays open.
+    pub fn more(&mut self, limit: usize) -> Vec<J> {
+        match self.open.lock().get_mut(&self.key) {
+            Some(jobs) if !self.closed => jobs.drain(..jobs.len().min(limit)).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// The oldest jobs, at most `limit`. `None` closes the lane.
     pub fn next_batch(&mut self, limit: usize) -> Option<Vec<J>> {
         if self.closed {

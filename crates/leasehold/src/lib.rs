@@ -45,7 +45,11 @@ pub mod sql;
 mod store;
 mod sync;
 mod tries;
+mod update;
 
 pub use client::{Client, ClientBuilder};
 pub use error::{Error, ErrorKind, Result};
 pub use lock::{Lease, Lock, LockStatus, Mode, Ticket, Waiting};
+pub use update::{
+    Change, Command, Committed, Decision, Json, Reply, Transaction, Update, Value, Watch,
+};

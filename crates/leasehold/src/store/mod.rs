@@ -24,11 +24,18 @@ use self::url::Scheme;
 pub(crate) use self::url::StoreUrl;
 use crate::lock::Inbox;
 use crate::lock::protocol::{Answer, Channel, Request, Snapshot};
+use crate::update::protocol::UpdateStore;
 use crate::{Error, Result};
 
 /// A store, with one accessor for each tool. Keys arrive checked and with their prefix.
 pub(crate) trait Store: Send + Sync {
     fn locks(&self) -> &dyn LockStore;
+
+    fn updates(self: Arc<Self>) -> Result<Arc<dyn UpdateStore>> {
+        Err(Error::unsupported(
+            "Redlock keeps only locks; keep values in another store",
+        ))
+    }
 }
 
 #[async_trait]

@@ -14,6 +14,8 @@ mod script;
 mod sentinel;
 mod subscriber;
 mod topology;
+mod updates;
+mod watch;
 
 use std::sync::Arc;
 
@@ -52,6 +54,10 @@ struct Route {
 }
 
 impl Store for Redis {
+    fn updates(self: Arc<Self>) -> Result<Arc<dyn super::UpdateStore>> {
+        Ok(self)
+    }
+
     fn locks(&self) -> &dyn LockStore {
         self
     }

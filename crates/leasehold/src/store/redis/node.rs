@@ -22,6 +22,7 @@ pub(super) struct Node {
     shared: Current<MultiplexedConnection>,
     pool: Pool<MultiplexedConnection>,
     pub subscriber: Subscriber,
+    pub leftovers: super::watch::Leftovers,
 }
 
 impl Node {
@@ -32,6 +33,7 @@ impl Node {
             shared: Current::new(),
             pool: Pool::new(POOL_SIZE),
             subscriber: Subscriber::new(),
+            leftovers: Default::default(),
         })
     }
 

@@ -11,6 +11,7 @@ mod presence;
 mod statement;
 mod sweep;
 mod target;
+mod updates;
 
 use std::sync::Arc;
 
@@ -28,10 +29,15 @@ use crate::lock::Inbox;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Sql {
+    updates: Arc<updates::SqlUpdates>,
     locks: SqlLocks,
 }
 
 impl Store for Sql {
+    fn updates(self: Arc<Self>) -> Result<Arc<dyn super::UpdateStore>> {
+        Ok(self.updates.clone())
+    }
+
     fn locks(&self) -> &dyn LockStore {
         &self.locks
     }
@@ -46,6 +52,7 @@ impl Sql {
         });
         database.session(until).await?.recycle();
         Ok(Self {
+            updates: updates::SqlUpdates::new(database.clone()),
             locks: SqlLocks::new(database, inbox),
         })
     }

@@ -26,6 +26,10 @@ impl Sweeper {
         }
     }
 
+    pub fn is_due(&self) -> bool {
+        Instant::now() >= *self.next.lock()
+    }
+
     /// Sweeps once, if it is time. Call it after writing to the table, with no caller waiting.
     pub async fn tidy(&self, database: &Database) {
         {

@@ -1,0 +1,134 @@
+//! Updates and transactions on Redis, over plain keys that other programs may write too.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use redis::{Cmd, Value, cmd};
+use tokio::time::Instant;
+
+use super::keys::side_key;
+use super::script::{StaticScript, script};
+use super::watch::Watch;
+use super::{Redis, parse};
+use crate::update::protocol::{
+    Attempt, MAX_VALUE_BYTES, Stored, Times, UpdateStore, Watched, Words, Write,
+};
+use crate::{Error, Reply, Result};
+
+static GET: StaticScript = script!("get.lua");
+
+fn fences_key(key: &str) -> String {
+    side_key(key, ":fences")
+}
+
+#[async_trait]
+impl UpdateStore for Redis {
+    async fn get(&self, key: &str, until: Instant) -> Result<Option<Vec<u8>>> {
+        self.check_slot(key, key)?;
+        let arguments = |script: &mut Cmd| _ = script.arg(MAX_VALUE_BYTES);
+        parse(self.eval(&GET, &[key], arguments, until).await?)
+    }
+
+    async fn begin(
+        self: Arc<Self>,
+        key: &str,
+        with_fences: bool,
+        times: Times,
+    ) -> Result<(Stored, Box<dyn Attempt>)> {
+        self.check_slot(key, key)?;
+        let mut keys = vec![key.to_owned()];
+        let mut reads = vec![cmd("GETRANGE"), cmd("EXISTS")];
+        reads[0].arg(key).arg(0).arg(MAX_VALUE_BYTES);
+        reads[1].arg(key);
+        if with_fences {
+            keys.push(fences_key(key));
+            reads.push(Cmd::get(&keys[1]));
+        }
+        let (mut watch, replies) = Watch::begin(self, keys, &reads, times).await?;
+        let mut replies = replies.into_iter();
+        let mut next = || replies.next().unwrap_or_default();
+        let (start, exists): (Vec<u8>, bool) = (parse(next())?, parse(next())?);
+        let fences = parse(next())?;
+        let value = match (start.is_empty(), exists) {
+            (false, _) => Some(start),
+            (true, false) => None,
+            // It is empty, or was created between the two reads.
+            (true, true) => parse(watch.read(&Cmd::get(key), &[], times.until).await?)?,
+        };
+        Ok((Stored { value, fences }, Box::new(watch)))
+    }
+
+    async fn watch(
+        self: Arc<Self>,
+        first: &str,
+        others: &[String],
+        times: Times,
+    ) -> Result<Box<dyn Watched>> {
+        let keys = [&[first.to_owned()], others].concat();
+        keys.iter()
+            .try_for_each(|key| self.check_slot(first, key))?;
+        Ok(Box::new(Watch::begin(self, keys, &[], times).await?.0))
+    }
+}
+
+impl Attempt for Watch {
+    fn stage(&mut self, write: Write) -> Result<()> {
+        let mut command = Cmd::new();
+        let key = self.key();
+        match write {
+            Write::Set(value) => command.arg("SET").arg(key).arg(value).arg("KEEPTTL"),
+            Write::Recreate(value) => command.arg("SET").arg(key).arg(value),
+            Write::Delete => command.arg("DEL").arg(key),
+            Write::Fences(fences) => command.arg("SET").arg(fences_key(key)).arg(fences),
+        };
+        self.queued.push(command);
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Watched for Watch {
+    async fn read(&mut self, command: Words, until: Instant) -> Result<Reply> {
+        self.check_slots(&command.keys)?;
+        reply(Watch::read(self, &packed(&command), &command.keys, until).await?)
+    }
+
+    fn queue(&mut self, command: Words) -> Result<()> {
+        self.check_slots(&command.keys)?;
+        self.queued.push(packed(&command));
+        Ok(())
+    }
+
+    fn discard(&mut self) {
+        self.queued.clear();
+    }
+
+    fn replies(&mut self) -> Option<Vec<Result<Reply>>> {
+        let replies = self.replies.take()?.into_iter();
+        Some(replies.map(|value| value.and_then(reply)).collect())
+    }
+}
+
+fn packed(command: &Words) -> Cmd {
+    let mut packed = Cmd::new();
+    for word in &command.words {
+        packed.arg(&word[..]);
+    }
+    packed
+}
+
+fn reply(value: Value) -> Result<Reply> {
+    Ok(match value {
+        Value::Nil => Reply::Nil,
+        Value::Int(number) => Reply::Int(number),
+        Value::BulkString(bytes) => Reply::Bytes(bytes),
+        Value::Okay => Reply::Bytes(b"OK".to_vec()),
+        Value::SimpleString(text) => Reply::Bytes(text.into_bytes()),
+        Value::Array(items) => Reply::List(items.into_iter().map(reply).collect::<Result<_>>()?),
+        other => {
+            return Err(Error::unsupported(format!(
+                "Redis gave an unexpected reply: {other:?}"
+            )));
+        }
+    })
+}

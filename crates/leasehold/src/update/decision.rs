@@ -1,0 +1,85 @@
+//! What an update's closure may return.
+
+use super::Value;
+
+/// What to do with a key.
+///
+/// ```
+/// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+/// use leasehold::Change;
+///
+/// client.update("users", |count: Option<u32>| match count {
+///     None => Change::Keep,
+///     Some(..=1) => Change::Delete,
+///     Some(count) => Change::Set(count - 1),
+/// }).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change<T> {
+    /// Creates the key or changes its value. An expiry that it has is kept.
+    Set(T),
+    /// Deletes the key.
+    Delete,
+    /// Leaves the key as it is.
+    Keep,
+}
+
+/// What the closure of an update on a `T` may return. The update gives it back to its caller.
+///
+/// | Returned | Effect |
+/// |---|---|
+/// | a `T` | sets the key |
+/// | a [`Change<T>`] | sets, deletes or keeps it |
+/// | `Ok(decision)` | that of the decision |
+/// | `Err(refusal)`, of any type | keeps it |
+/// | `(decision, extra)` | that of the decision; `extra` is for the caller |
+///
+/// The trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "an update of a `{T}` cannot return `{Self}`",
+    note = "return the new value, a `Change`, a `Result` of either, or a pair that starts with one"
+)]
+pub trait Decision<T>: Decide<T> + Send + 'static {}
+
+/// It is out of users' reach, which seals [`Decision`].
+pub trait Decide<T> {
+    fn change(&self) -> Change<&T>;
+}
+
+impl<T: Value> Decision<T> for T {}
+
+impl<T: Value> Decide<T> for T {
+    fn change(&self) -> Change<&T> {
+        Change::Set(self)
+    }
+}
+
+impl<T: Value> Decision<T> for Change<T> {}
+
+impl<T: Value> Decide<T> for Change<T> {
+    fn change(&self) -> Change<&T> {
+        match self {
+            Self::Set(value) => Change::Set(value),
+            Self::Delete => Change::Delete,
+            Self::Keep => Change::Keep,
+        }
+    }
+}
+
+impl<T, D: Decision<T>, E: Send + 'static> Decision<T> for Result<D, E> {}
+
+impl<T, D: Decide<T>, E> Decide<T> for Result<D, E> {
+    fn change(&self) -> Change<&T> {
+        self.as_ref().map_or(Change::Keep, D::change)
+    }
+}
+
+impl<T, D: Decision<T>, Extra: Send + 'static> Decision<T> for (D, Extra) {}
+
+impl<T, D: Decide<T>, Extra> Decide<T> for (D, Extra) {
+    fn change(&self) -> Change<&T> {
+        self.0.change()
+    }
+}

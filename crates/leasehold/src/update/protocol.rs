@@ -1,0 +1,116 @@
+//! What updates need of a store.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use super::Reply;
+use crate::{Error, Result};
+
+pub(crate) const MAX_VALUE_BYTES: usize = 1 << 20;
+/// A receipt outlives the deadline of its call by this much.
+pub(crate) const RECEIPT_MARGIN: Duration = Duration::from_secs(60);
+const LONGEST_RECEIPT: Duration = Duration::from_secs(24 * 3600);
+
+/// How long a receipt must last if it may be asked for until `deadline`.
+pub(crate) fn receipt_life(deadline: Instant) -> Duration {
+    let left = deadline.saturating_duration_since(Instant::now());
+    left.min(LONGEST_RECEIPT) + RECEIPT_MARGIN
+}
+
+/// The times of one request.
+#[derive(Clone, Copy)]
+pub(crate) struct Times {
+    /// When the request must end.
+    pub until: Instant,
+    /// When the attempt that it belongs to must end.
+    pub deadline: Instant,
+}
+
+/// A key as it was read. A value past the limit is cut short, to one byte more than the limit.
+pub(crate) struct Stored {
+    pub value: Option<Vec<u8>>,
+    /// Meaningful only if they were asked for.
+    pub fences: Option<Vec<u8>>,
+}
+
+pub(crate) enum Write<'a> {
+    /// Keeps the key's expiry.
+    Set(&'a [u8]),
+    /// The key was deleted and then set, so it has no expiry.
+    Recreate(&'a [u8]),
+    Delete,
+    Fences(&'a [u8]),
+}
+
+/// What became of a commit whose reply was lost.
+pub(crate) enum Fate {
+    Ran,
+    /// It did not run, and never will.
+    Void,
+    /// The store no longer knows.
+    Forgotten,
+}
+
+#[async_trait]
+pub(crate) trait UpdateStore: Send + Sync {
+    /// The value, cut short as in [`Stored`].
+    async fn get(&self, key: &str, until: Instant) -> Result<Option<Vec<u8>>>;
+
+    async fn begin(
+        self: Arc<Self>,
+        key: &str,
+        with_fences: bool,
+        times: Times,
+    ) -> Result<(Stored, Box<dyn Attempt>)>;
+
+    /// Begins a Redis transaction on `first` and `others`.
+    async fn watch(
+        self: Arc<Self>,
+        _first: &str,
+        _others: &[String],
+        _times: Times,
+    ) -> Result<Box<dyn Watched>> {
+        Err(Error::unsupported(
+            "a transaction of Redis commands needs a Redis store; `update` works on this one",
+        ))
+    }
+}
+
+/// The end of an attempt. Dropping it instead leaves nothing open.
+#[async_trait]
+pub(crate) trait Commit: Send {
+    /// Applies what was staged, unless what was read has changed: that gives `false`. With nothing
+    /// staged it only checks. After `Unknown`, and no other error, the writes may have run.
+    async fn commit(&mut self, times: Times) -> Result<bool>;
+
+    /// Follows an `Unknown` commit. It is safe to repeat.
+    async fn settle(&mut self, until: Instant) -> Result<Fate>;
+}
+
+pub(crate) trait Attempt: Commit {
+    /// At most one write is staged.
+    fn stage(&mut self, write: Write) -> Result<()>;
+}
+
+/// A Redis command, with the keys that are among its words.
+pub(crate) struct Words {
+    pub words: Vec<Vec<u8>>,
+    pub keys: Vec<String>,
+}
+
+#[async_trait]
+pub(crate) trait Watched: Commit {
+    /// Watches the command's keys as well, and runs it.
+    async fn read(&mut self, command: Words, until: Instant) -> Result<Reply>;
+
+    fn queue(&mut self, command: Words) -> Result<()>;
+
+    /// Forgets what was queued.
+    fn discard(&mut self);
+
+    /// What the queued commands gave, unless the commit's reply was lost.
+    fn replies(&mut self) -> Option<Vec<Result<Reply>>>;
+}

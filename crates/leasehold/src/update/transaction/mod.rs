@@ -1,0 +1,206 @@
+//! The general Redis transaction: WATCH, any reads, and any writes in MULTI..EXEC.
+
+mod command;
+
+use std::fmt;
+use std::time::Duration;
+
+use tokio::time::timeout_at;
+
+pub use self::command::{Command, Reply};
+use super::budget::Limits;
+use super::protocol::Watched;
+use super::retry::{Ending, Retry};
+use crate::{Client, Error, ErrorKind, Result};
+
+impl Client {
+    /// Starts a Redis transaction that commits only if none of `keys` has changed since it began.
+    /// In a cluster, all its keys must share a hash tag. Other stores answer
+    /// [`Unsupported`](ErrorKind::Unsupported).
+    ///
+    /// ```
+    /// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+    /// use leasehold::Command;
+    ///
+    /// let moved = client.watch(["{bank}:ann", "{bank}:bob"]).run(async |tx| {
+    ///     let ann = tx.read(Command::new("GET").key("{bank}:ann")).await?;
+    ///     let enough = ann.value::<i64>()?.unwrap_or(0) >= 20;
+    ///     if enough {
+    ///         tx.queue(Command::new("DECRBY").key("{bank}:ann").arg(20));
+    ///         tx.queue(Command::new("INCRBY").key("{bank}:bob").arg(20));
+    ///     }
+    ///     Ok::<_, leasehold::Error>(enough)
+    /// }).await?.value;
+    /// # Ok(()) }
+    /// ```
+    pub fn watch(&self, keys: impl IntoIterator<Item = impl Into<String>>) -> Watch {
+        Watch {
+            client: self.clone(),
+            names: keys.into_iter().map(Into::into).collect(),
+            limits: Limits::of(self),
+        }
+    }
+}
+
+/// The keys and limits of a Redis transaction, from [`Client::watch`].
+#[derive(Debug)]
+#[must_use = "nothing happens until `run` is awaited"]
+pub struct Watch {
+    client: Client,
+    names: Vec<String>,
+    limits: Limits,
+}
+
+/// A Redis transaction that has committed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Committed<T> {
+    /// What the closure returned.
+    pub value: T,
+    /// A reply for each queued command. It is `None` if the connection broke before they came: the
+    /// commands have run, once, but whether one of them failed is not known.
+    pub replies: Option<Vec<Reply>>,
+}
+
+impl Watch {
+    /// As [`Update::attempts`](crate::Update::attempts).
+    pub fn attempts(mut self, attempts: u32) -> Self {
+        self.limits.attempts = attempts;
+        self
+    }
+
+    /// As [`Update::timeout`](crate::Update::timeout).
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.limits.timeout = Some(timeout);
+        self
+    }
+
+    /// Runs `body`, and commits what it has queued. After a conflict or a broken connection a
+    /// fresh clone of it runs. If it returns an error, nothing is written.
+    ///
+    /// Redis rolls nothing back: if a queued command fails, the others still take effect, and the
+    /// call fails with [`PartlyApplied`](ErrorKind::PartlyApplied).
+    ///
+    /// Cancelling closes the transaction's connection. A commit that was sent may still run.
+    pub async fn run<T, E: From<Error>>(
+        self,
+        // With `AsyncFnMut`, the compiler cannot tell that the future is `Send` if `body` borrows.
+        body: impl AsyncFnOnce(&mut Transaction) -> Result<T, E> + Clone,
+    ) -> Result<Committed<T>, E> {
+        let client = &self.client;
+        let store = client.shared.store.clone().updates()?;
+        let keys = self.names.iter().map(|name| client.value_key(name));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let Some((first, others)) = keys.split_first() else {
+            return Err(Error::invalid("a transaction must watch at least one key").into());
+        };
+        let context = |error: Error| error.context(format_args!("transaction on {:?}", self.names));
+        let mut retry = Retry::new(client, first, self.limits.start(client)?);
+        loop {
+            let times = retry.begin().await.map_err(context)?;
+            let ending = match store.clone().watch(first, others, times).await {
+                Err(error) => Err(error),
+                Ok(watched) => {
+                    let mut transaction = Transaction {
+                        client: client.clone(),
+                        watched,
+                        retry,
+                        failure: None,
+                    };
+                    let deadline = transaction.retry.deadline();
+                    let ending = match timeout_at(deadline, body.clone()(&mut transaction)).await {
+                        Ok(result) => transaction.commit(result).await,
+                        Err(_) => Err(transaction.retry.overdue()),
+                    };
+                    retry = transaction.retry;
+                    ending
+                }
+            };
+            if let Some(result) = retry.end(ending).await.map_err(context)? {
+                return result;
+            }
+        }
+    }
+}
+
+/// One attempt of a Redis transaction, for the closure of [`Watch::run`].
+pub struct Transaction {
+    client: Client,
+    watched: Box<dyn Watched>,
+    retry: Retry,
+    /// Why this attempt must not commit, whatever the closure makes of it.
+    failure: Option<Error>,
+}
+
+impl Transaction {
+    /// Runs a command now, and watches its keys. It must only read: a write would take effect at
+    /// once, and again in each attempt. It does not see what has been queued.
+    ///
+    /// Cancelling has no effect.
+    pub async fn read(&mut self, command: Command) -> Result<Reply> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let words = command.into_words(&self.client)?;
+        let reply = self.watched.read(words, self.retry.until()).await;
+        self.failure = reply
+            .as_ref()
+            .err()
+            .filter(|error| error.is_transient())
+            .cloned();
+        reply
+    }
+
+    /// Queues a command for the commit. One that is not allowed fails the whole transaction.
+    pub fn queue(&mut self, command: Command) {
+        let words = command.into_words(&self.client);
+        if let Err(error) = words.and_then(|words| self.watched.queue(words)) {
+            self.failure.get_or_insert(error);
+        }
+    }
+
+    /// The closure's own error is checked like a commit, since it may come of reads that were torn.
+    async fn commit<T, E>(
+        &mut self,
+        result: Result<T, E>,
+    ) -> Result<Ending<Result<Committed<T>, E>>> {
+        if let Some(failure) = self.failure.take() {
+            return Err(failure);
+        }
+        if result.is_err() {
+            self.watched.discard();
+        }
+        self.retry.pace.turns.committing();
+        if !self.retry.commit(&mut *self.watched).await? {
+            return Ok(Ending::Conflict);
+        }
+        let replies = self.watched.replies().map(all_succeeded).transpose()?;
+        Ok(Ending::Committed(
+            result.map(|value| Committed { value, replies }),
+        ))
+    }
+}
+
+fn all_succeeded(replies: Vec<Result<Reply>>) -> Result<Vec<Reply>> {
+    let failures: Vec<_> = (1..)
+        .zip(&replies)
+        .filter_map(|(number, reply)| Some(format!("command {number}: {}", reply.as_ref().err()?)))
+        .collect();
+    if failures.is_empty() {
+        return replies.into_iter().collect();
+    }
+    let (applied, all) = (replies.len() - failures.len(), replies.len());
+    Err(Error::new(
+        ErrorKind::PartlyApplied,
+        format!(
+            "{applied} of {all} queued commands took effect; {}",
+            failures.join("; ")
+        ),
+    ))
+}
+
+impl fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transaction").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,171 @@
+//! Clients that keep losing to each other take turns, through the queue of a lock.
+//!
+//! A turn protects nothing, so every trouble with it is met by going on without one.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use crate::name::{check_braces, check_name, hash_tag};
+use crate::sync::Mutex;
+use crate::tries::after;
+use crate::{Client, ErrorKind, Lease};
+
+const LOSSES_BEFORE_QUEUEING: u32 = 2;
+/// A client that dies in its turn delays the others by this much.
+const TURN_LEASE: Duration = Duration::from_secs(1);
+/// For this long after it last met a rival, a client does not jump the queue.
+const HOT_FOR: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+/// The resolution of tokio's timer.
+const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
+const MAX_HOT_KEYS: usize = 4096;
+const TURN_MARK: &str = "#leasehold-turn";
+
+/// The keys that this client has lately had to fight for, and until when each counts as hot.
+#[derive(Default)]
+pub(super) struct HotKeys(Mutex<HashMap<String, Instant>>);
+
+impl HotKeys {
+    pub fn contains(&self, key: &str) -> bool {
+        let keys = self.0.lock();
+        keys.get(key).is_some_and(|until| Instant::now() < *until)
+    }
+
+    fn set(&self, key: &str, until: Instant) {
+        let mut keys = self.0.lock();
+        if keys.len() >= MAX_HOT_KEYS {
+            let now = Instant::now();
+            keys.retain(|_, until| now < *until);
+        }
+        let has_room = keys.len() < MAX_HOT_KEYS;
+        match keys.get_mut(key) {
+            Some(known) => *known = until,
+            None if has_room => _ = keys.insert(key.to_owned(), until),
+            None => {}
+        }
+    }
+}
+
+/// One writer's conduct on one key.
+pub(super) struct Turns {
+    client: Client,
+    key: String,
+    turn: Option<Lease>,
+    /// Conflicts since the last commit.
+    losses: u32,
+    /// Whether one of them came in spite of a turn.
+    lost_a_turn: bool,
+    /// Whether the queue has failed since the last commit.
+    queue_failed: bool,
+    attempt_began: Instant,
+}
+
+impl Turns {
+    pub fn new(client: &Client, key: &str) -> Self {
+        Self {
+            client: client.clone(),
+            key: key.to_owned(),
+            turn: None,
+            losses: 0,
+            lost_a_turn: false,
+            queue_failed: false,
+            attempt_began: Instant::now(),
+        }
+    }
+
+    pub fn is_hot(&self) -> bool {
+        self.client.shared.updates.hot.contains(&self.key)
+    }
+
+    /// Waits until an attempt is worth making, which is well before `deadline`.
+    pub async fn wait(&mut self, deadline: Instant) {
+        let queues = self.turn.is_none()
+            && !self.queue_failed
+            && (self.losses >= LOSSES_BEFORE_QUEUEING || self.is_hot());
+        let half_left = deadline.saturating_duration_since(Instant::now()) / 2;
+        if queues {
+            Box::pin(self.queue(half_left)).await;
+        } else if self.losses > 0 {
+            let span = self.attempt_began.elapsed() * (1 << (self.losses - 1).min(10));
+            let pause = span
+                .min(LONGEST_PAUSE)
+                .min(half_left)
+                .mul_f32(fastrand::f32());
+            if pause >= SHORTEST_SLEEP {
+                sleep_until(after(pause)).await;
+            }
+        }
+        self.attempt_began = Instant::now();
+    }
+
+    async fn queue(&mut self, wait: Duration) {
+        let (client, key) = (self.client.clone(), self.key.clone());
+        let met_rival = Arc::new(AtomicBool::new(self.losses > 0));
+        let waited = met_rival.clone();
+        let mut lock = self
+            .client
+            .lock(turn_name(&self.key, &self.client.shared.prefix))
+            .lease(TURN_LEASE)
+            .on_wait(move |_| {
+                waited.store(true, Relaxed);
+                client.shared.updates.hot.set(&key, after(TURN_LEASE));
+            });
+        // A wait with no end must not ride out an outage with no end.
+        if wait < Duration::from_secs(365 * 24 * 3600) {
+            lock = lock.wait(wait.max(SHORTEST_SLEEP));
+        }
+        let hot = &self.client.shared.updates.hot;
+        match lock.acquire().await {
+            Ok(turn) => {
+                self.turn = Some(turn);
+                if met_rival.load(Relaxed) {
+                    hot.set(&self.key, after(HOT_FOR));
+                }
+            }
+            Err(error) => {
+                tracing::debug!(%error, "updating out of turn");
+                self.queue_failed = true;
+                if error.kind() != ErrorKind::Busy {
+                    hot.set(&self.key, Instant::now());
+                }
+            }
+        }
+    }
+
+    /// Passes the turn on as the commit leaves: the next writer's read cannot overtake it. A writer
+    /// that has lost in its turn keeps the next one to the end.
+    pub fn committing(&mut self) {
+        if !self.lost_a_turn && self.turn.take().is_some() {
+            // It stands only if the commit fails.
+            self.lost_a_turn = true;
+        }
+    }
+
+    pub fn lost(&mut self) {
+        crate::meter::count("leasehold_update_conflicts_total");
+        self.losses += 1;
+    }
+
+    pub fn won(&mut self) {
+        (self.losses, self.lost_a_turn, self.queue_failed) = (0, false, false);
+        self.turn = None;
+    }
+}
+
+/// The lock's name, less the prefix. It starts with the key, so that ACL rules cover it, and is in
+/// the key's slot where it can be. Two keys that shared a name would only wait for each other.
+fn turn_name(key: &str, prefix: &str) -> String {
+    let name = key.strip_prefix(prefix).unwrap_or(key);
+    let in_slot = match hash_tag(key) {
+        Some(_) => [name, TURN_MARK].concat(),
+        None => [name, TURN_MARK, "{", key, "}"].concat(),
+    };
+    if check_name("", &in_slot).is_ok() && check_braces("", &[prefix, &in_slot].concat()).is_ok() {
+        return in_slot;
+    }
+    name[..name.floor_char_boundary(400)].replace(['{', '}'], "_") + TURN_MARK
+}
