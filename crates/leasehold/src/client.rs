@@ -9,6 +9,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::lock::Inbox;
 use crate::name::check_name;
+use crate::stock::batch::Batches;
 use crate::store::{self, Store, StoreUrl};
 use crate::tries::{Tries, after};
 use crate::{Error, Result};
@@ -25,6 +26,7 @@ pub struct Client {
 pub(crate) struct Shared {
     pub store: Arc<dyn Store>,
     pub inbox: Arc<Inbox>,
+    pub batches: Batches,
     pub timeout: Duration,
     pub prefix: String,
     pub host: String,
@@ -130,6 +132,7 @@ impl ClientBuilder {
         let shared = Shared {
             store,
             inbox,
+            batches: Batches::default(),
             timeout: self.timeout,
             prefix,
             host: gethostname::gethostname().to_string_lossy().into_owned(),

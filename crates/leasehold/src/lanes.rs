@@ -66,6 +66,11 @@ impl<J> Lane<J> {
         }
     }
 
+    /// How many jobs wait for a batch.
+    pub fn queued(&self) -> usize {
+        self.open.lock().get(&self.key).map_or(0, VecDeque::len)
+    }
+
     /// The oldest jobs, at most `limit`. `None` closes the lane.
     pub fn next_batch(&mut self, limit: usize) -> Option<Vec<J>> {
         if self.closed {

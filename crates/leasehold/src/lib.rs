@@ -42,6 +42,7 @@ mod meter;
 mod name;
 #[cfg(feature = "sql")]
 pub mod sql;
+mod stock;
 mod store;
 mod sync;
 mod tries;
@@ -52,4 +53,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use lock::{Lease, Lock, LockStatus, Mode, Ticket, Waiting};
 pub use update::{
     Change, Command, Committed, Decision, Json, Reply, Transaction, Update, Value, Watch,
+};
+pub use stock::{
+    Counter, Level, NewOrder, NewSale, Order, OrderOutcome, OrderState, Orders, Stock, StockStatus,
+    Take,
 };

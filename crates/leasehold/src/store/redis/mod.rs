@@ -5,6 +5,7 @@
 
 mod access;
 mod cluster;
+mod counters;
 mod current;
 mod fault;
 mod keys;
@@ -12,6 +13,7 @@ mod locks;
 mod node;
 mod script;
 mod sentinel;
+mod stock;
 mod subscriber;
 mod topology;
 mod updates;
@@ -29,7 +31,7 @@ use self::node::Node;
 pub(super) use self::topology::REDIS_PORT;
 use self::topology::Topology;
 use super::url::bad;
-use super::{LockStore, Store, StoreUrl};
+use super::{CounterStore, LockStore, StockStore, Store, StoreUrl};
 use crate::lock::Inbox;
 use crate::{Error, Result};
 
@@ -60,6 +62,14 @@ impl Store for Redis {
 
     fn locks(&self) -> &dyn LockStore {
         self
+    }
+
+    fn counters(&self) -> Result<&dyn CounterStore> {
+        Ok(self)
+    }
+
+    fn stock(&self) -> Result<&dyn StockStore> {
+        Ok(self)
     }
 }
 

@@ -45,6 +45,17 @@ impl Dialect {
             ("insert_new", _) => "INSERT INTO",
             ("unless_present", Self::Mysql) => "",
             ("unless_present", _) => "ON CONFLICT DO NOTHING",
+            ("for_update", Self::Sqlite) => "",
+            ("for_update", _) => "FOR UPDATE",
+            // Follows an insert into leasehold_stock.
+            ("or_change_entry", Self::Mysql) => {
+                "ON DUPLICATE KEY UPDATE \
+                 value = VALUES(value), queue = VALUES(queue), due_ms = VALUES(due_ms)"
+            }
+            ("or_change_entry", _) => {
+                "ON CONFLICT (sale, name) DO UPDATE SET \
+                 value = excluded.value, queue = excluded.queue, due_ms = excluded.due_ms"
+            }
             _ => return None,
         })
     }

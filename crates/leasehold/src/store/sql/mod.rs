@@ -4,14 +4,17 @@
 //! state. So several fit in one round trip, and a pooler in transaction mode changes nothing.
 
 mod connection;
+mod counters;
 mod dialect;
 mod failure;
 mod locks;
 mod presence;
 mod statement;
+mod stock;
 mod sweep;
 mod target;
 mod updates;
+mod turn;
 
 use std::sync::Arc;
 
@@ -20,17 +23,21 @@ use tokio::time::{Instant, timeout_at};
 use self::connection::{Connection, Outcome};
 pub(crate) use self::dialect::Dialect;
 pub(crate) use self::failure::Failure;
+use self::counters::SqlCounters;
 use self::locks::SqlLocks;
 use self::statement::Statement;
+use self::stock::SqlStock;
 use self::target::Target;
 use super::pool::{Pool, Pooled};
-use super::{LockStore, Store, StoreUrl};
+use super::{CounterStore, LockStore, StockStore, Store, StoreUrl};
 use crate::lock::Inbox;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Sql {
     updates: Arc<updates::SqlUpdates>,
     locks: SqlLocks,
+    counters: SqlCounters,
+    stock: SqlStock,
 }
 
 impl Store for Sql {
@@ -40,6 +47,14 @@ impl Store for Sql {
 
     fn locks(&self) -> &dyn LockStore {
         &self.locks
+    }
+
+    fn counters(&self) -> Result<&dyn CounterStore> {
+        Ok(&self.counters)
+    }
+
+    fn stock(&self) -> Result<&dyn StockStore> {
+        Ok(&self.stock)
     }
 }
 
@@ -53,6 +68,10 @@ impl Sql {
         database.session(until).await?.recycle();
         Ok(Self {
             updates: updates::SqlUpdates::new(database.clone()),
+            counters: SqlCounters::new(database.clone()),
+            stock: SqlStock {
+                database: database.clone(),
+            },
             locks: SqlLocks::new(database, inbox),
         })
     }

@@ -21,3 +21,22 @@ CREATE TABLE IF NOT EXISTS leasehold_receipts (
     expires_ms BIGINT NOT NULL,
     INDEX leasehold_receipts_expiry (expires_ms)
 ) ENGINE = InnoDB;
+-- Sales as they were created. A name that starts with a zero byte is a sale that is being deleted.
+CREATE TABLE IF NOT EXISTS leasehold_sales (
+    name VARBINARY(640) PRIMARY KEY,
+    format BIGINT NOT NULL,
+    id BIGINT NOT NULL,
+    per_buyer BIGINT NOT NULL,
+    keep_ms BIGINT NOT NULL,
+    items MEDIUMBLOB NOT NULL
+) ENGINE = InnoDB;
+-- The levels, orders, buyers' counts and restocks of each sale. An order has a queue and a time.
+CREATE TABLE IF NOT EXISTS leasehold_stock (
+    sale BIGINT NOT NULL,
+    name VARBINARY(264) NOT NULL,
+    value BLOB NOT NULL,
+    queue BIGINT,
+    due_ms BIGINT,
+    PRIMARY KEY (sale, name),
+    INDEX leasehold_stock_due (queue, due_ms)
+) ENGINE = InnoDB;

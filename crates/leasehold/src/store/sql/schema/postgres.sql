@@ -22,3 +22,23 @@ CREATE TABLE IF NOT EXISTS leasehold_receipts (
     expires_ms BIGINT NOT NULL
 );
 CREATE INDEX IF NOT EXISTS leasehold_receipts_expiry ON leasehold_receipts (expires_ms);
+-- Sales as they were created. A name that starts with a zero byte is a sale that is being deleted.
+CREATE TABLE IF NOT EXISTS leasehold_sales (
+    name BYTEA PRIMARY KEY,
+    format BIGINT NOT NULL,
+    id BIGINT NOT NULL,
+    per_buyer BIGINT NOT NULL,
+    keep_ms BIGINT NOT NULL,
+    items BYTEA NOT NULL
+);
+-- The levels, orders, buyers' counts and restocks of each sale. An order has a queue and a time.
+CREATE TABLE IF NOT EXISTS leasehold_stock (
+    sale BIGINT NOT NULL,
+    name BYTEA NOT NULL,
+    value BYTEA NOT NULL,
+    queue BIGINT,
+    due_ms BIGINT,
+    PRIMARY KEY (sale, name)
+);
+CREATE INDEX IF NOT EXISTS leasehold_stock_due ON leasehold_stock (queue, due_ms)
+    WHERE queue IS NOT NULL;

@@ -22,3 +22,23 @@ CREATE TABLE IF NOT EXISTS leasehold_receipts (
     expires_ms INTEGER NOT NULL
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS leasehold_receipts_expiry ON leasehold_receipts (expires_ms);
+-- Sales as they were created. A name that starts with a zero byte is a sale that is being deleted.
+CREATE TABLE IF NOT EXISTS leasehold_sales (
+    name BLOB NOT NULL PRIMARY KEY,
+    format INTEGER NOT NULL,
+    id INTEGER NOT NULL,
+    per_buyer INTEGER NOT NULL,
+    keep_ms INTEGER NOT NULL,
+    items BLOB NOT NULL
+) WITHOUT ROWID;
+-- The levels, orders, buyers' counts and restocks of each sale. An order has a queue and a time.
+CREATE TABLE IF NOT EXISTS leasehold_stock (
+    sale INTEGER NOT NULL,
+    name BLOB NOT NULL,
+    value BLOB NOT NULL,
+    queue INTEGER,
+    due_ms INTEGER,
+    PRIMARY KEY (sale, name)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS leasehold_stock_due ON leasehold_stock (queue, due_ms)
+    WHERE queue IS NOT NULL;

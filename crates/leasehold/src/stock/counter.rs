@@ -1,0 +1,209 @@
+//! A plain integer that never goes below zero.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::batch::{Answers, Attempt, Batches, Call, Job, Settled};
+use super::cart::{MAX_QUANTITY, check_quantity};
+use crate::lanes::Lanes;
+use crate::store::Store;
+use crate::{Client, Error, ErrorKind, Result};
+
+const LARGEST: i64 = MAX_QUANTITY.cast_signed();
+/// Stored text that is longer than this is no count.
+pub(crate) const MAX_COUNT_BYTES: usize = 32;
+
+impl Client {
+    /// The counter at `key`. On Redis that is a plain integer key, so one made with
+    /// `SET tickets 100` works, and keeps its TTL.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> leasehold::Result<()> {
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let client = leasehold::Client::connect(&format!("sqlite://{}/doc.db", dir.path().display())).await?;
+    /// use leasehold::Take;
+    ///
+    /// let tickets = client.counter("tickets");
+    /// tickets.add(3).await?;
+    /// assert_eq!(tickets.take(2).await?, Take::Taken { left: 1 });
+    /// assert_eq!(tickets.take(2).await?, Take::SoldOut { available: 1 });
+    /// # Ok(()) }
+    /// ```
+    pub fn counter(&self, key: impl AsRef<str>) -> Counter {
+        Counter {
+            client: self.clone(),
+            name: key.as_ref().into(),
+        }
+    }
+}
+
+/// A count that never goes below zero, from [`Client::counter`]. It is cheap to clone.
+///
+/// Each call applies once, also when a reply is lost. A call that is cancelled, or that fails with
+/// [`Unknown`](ErrorKind::Unknown), has applied once or not at all, and nothing tells which. Where
+/// that matters use [`Stock`](crate::Stock), whose orders have ids.
+#[derive(Debug, Clone)]
+pub struct Counter {
+    client: Client,
+    name: Arc<str>,
+}
+
+/// The answer to [`Counter::take`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use = "the counter may have been sold out"]
+#[non_exhaustive]
+pub enum Take {
+    /// The whole quantity was taken.
+    Taken {
+        /// The count just after.
+        left: u64,
+    },
+    /// There is too little, and nothing was taken.
+    SoldOut {
+        /// How much there is.
+        available: u64,
+    },
+}
+
+impl Counter {
+    /// Takes `quantity`, from 1 to 2^53 - 1, if that much is there. A missing key is
+    /// [`NotFound`](ErrorKind::NotFound).
+    pub async fn take(&self, quantity: u64) -> Result<Take> {
+        match self.change(quantity, -1).await? {
+            Changed::To(left) => Ok(Take::Taken {
+                left: left.unsigned_abs(),
+            }),
+            Changed::Refused(Some(count)) => Ok(Take::SoldOut {
+                available: count.max(0).unsigned_abs(),
+            }),
+            Changed::Refused(None) => {
+                Err(self.named(Error::new(ErrorKind::NotFound, "there is no such key")))
+            }
+        }
+    }
+
+    /// Adds `quantity`, and gives the count just after. A missing key starts from zero. The count
+    /// is negative only if another program has made it so.
+    pub async fn add(&self, quantity: u64) -> Result<i64> {
+        match self.change(quantity, 1).await? {
+            Changed::To(count) => Ok(count),
+            Changed::Refused(_) => Err(self.named(Error::invalid(format!(
+                "adding {quantity} would take it past {LARGEST}"
+            )))),
+        }
+    }
+
+    async fn change(&self, quantity: u64, sign: i64) -> Result<Changed> {
+        let Self { client, name } = self;
+        let key = client.key("counter's key", name)?;
+        check_quantity("quantity", quantity, 1).map_err(|error| self.named(error))?;
+        let change = Change(sign * quantity.cast_signed());
+        let changed = client.batched(&key, change, client.deadline()).await;
+        changed.map_err(|error| self.named(error))
+    }
+
+    fn named(&self, error: Error) -> Error {
+        error.context(format_args!("counter {:?}", self.name))
+    }
+}
+
+/// What to add to a count. A take is negative.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Change(pub i64);
+
+/// A counter's value, and `None` for a missing key.
+pub(crate) type Count = Option<i64>;
+
+pub(crate) enum Changed {
+    To(i64),
+    Refused(Count),
+}
+
+impl Change {
+    /// The rule of a counter. `store/redis/scripts/counter.lua` is its twin.
+    fn apply(self, count: &mut Count) -> Changed {
+        let sum = count.unwrap_or(0) + self.0;
+        if sum > LARGEST || (self.0 < 0 && sum < 0) {
+            return Changed::Refused(*count);
+        }
+        *count = Some(sum);
+        Changed::To(sum)
+    }
+
+    /// The count after these changes, unless all of them are refused.
+    pub fn outcome(changes: &[&Self], mut count: Count) -> Option<i64> {
+        let applied = |change: &&Self| match change.apply(&mut count) {
+            Changed::To(count) => Some(count),
+            Changed::Refused(_) => None,
+        };
+        changes
+            .iter()
+            .map(applied)
+            .fold(None, |last, now| now.or(last))
+    }
+}
+
+/// Reads a stored count, which a person or a shell may have written.
+pub(crate) fn parse_count(stored: &[u8]) -> Result<i64> {
+    let text = str::from_utf8(stored).ok();
+    text.filter(|text| text.len() <= MAX_COUNT_BYTES)
+        .and_then(|text| text.trim_matches([' ', '\t', '\r', '\n']).parse().ok())
+        .filter(|count| (-LARGEST..=LARGEST).contains(count))
+        .ok_or_else(not_a_count)
+}
+
+pub(crate) fn not_a_count() -> Error {
+    Error::invalid(format!(
+        "the key holds something other than a whole number up to {LARGEST}, and was left as it is"
+    ))
+}
+
+/// Every answer follows from the count before the batch, so that is all a store reports.
+fn answers(changes: &[&Change], mut count: Count) -> Answers<Change> {
+    let answer = |change: &&Change| Some(change.apply(&mut count));
+    changes.iter().map(answer).collect()
+}
+
+impl Call for Change {
+    type Answer = Changed;
+
+    fn lanes(batches: &Batches) -> &Lanes<Job<Self>> {
+        &batches.counters
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<Self>()
+    }
+
+    async fn send(
+        store: &dyn Store,
+        key: &str,
+        changes: &[&Self],
+        attempt: &Attempt,
+        until: Instant,
+    ) -> Result<Answers<Self>> {
+        let counters = store.counters()?;
+        let before = counters.change(key, changes, attempt, until).await?;
+        Ok(answers(changes, before))
+    }
+
+    async fn settle(
+        store: &dyn Store,
+        key: &str,
+        changes: &[&Self],
+        attempt: &Attempt,
+        until: Instant,
+    ) -> Result<Settled<Self>> {
+        match store.counters()?.settle(key, attempt, until).await? {
+            Some(before) => Ok(Settled::Ran(answers(changes, before))),
+            // The store's clock may run faster than ours.
+            None if attempt.sent.elapsed() < attempt.receipt_life.mul_f32(0.98) => {
+                Ok(Settled::DidNotRun)
+            }
+            None => Err(Error::unsupported(
+                "a reply was lost, and its receipt may have expired since",
+            )),
+        }
+    }
+}

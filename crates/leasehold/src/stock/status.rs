@@ -1,0 +1,207 @@
+//! Reading a sale: its levels and its orders.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+use super::Stock;
+use super::order::order_entry;
+use super::protocol::{Extract, Part, Request, Verb};
+use super::record::{ITEM, ORDER, Record};
+use super::rules::damaged;
+use crate::clock::millis;
+use crate::{Error, Result};
+
+/// A sale at one moment, from [`Stock::status`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct StockStatus {
+    /// The level of each SKU.
+    pub items: BTreeMap<String, Level>,
+    /// How many of each SKU one buyer may have.
+    pub per_buyer: Option<u64>,
+    /// How long a finished order is kept.
+    #[serde(rename = "keep_orders_ms", serialize_with = "as_millis")]
+    pub keep_orders: Duration,
+}
+
+/// How much there is of one SKU. Always, `total = available + held + sold`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Level {
+    /// What the sale was created with, and every restock.
+    pub total: u64,
+    /// On sale now.
+    pub available: u64,
+    /// Set aside for orders that are not yet confirmed.
+    pub held: u64,
+    /// Sold, and not cancelled.
+    pub sold: u64,
+}
+
+/// An order on record.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Order {
+    /// Its id.
+    pub id: String,
+    /// Its state.
+    pub state: OrderState,
+    /// Its buyer, if it named one.
+    pub buyer: Option<String>,
+    /// The quantity of each SKU. It is empty if a cancel came before the order.
+    pub items: BTreeMap<String, u64>,
+    /// How long ago it was placed.
+    #[serde(rename = "age_ms", serialize_with = "as_millis")]
+    pub age: Duration,
+    /// How long is left of its hold, if it is held.
+    #[serde(rename = "expires_in_ms", serialize_with = "as_optional_millis")]
+    pub expires_in: Option<Duration>,
+}
+
+/// Where an order stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[must_use = "the order may have expired or been cancelled"]
+#[non_exhaustive]
+pub enum OrderState {
+    /// Its items are set aside, and it waits to be confirmed.
+    Held,
+    /// It was taken at once, or confirmed in time.
+    Sold,
+    /// Its hold ran out, and its items went back on sale.
+    Expired,
+    /// It was cancelled, and its items went back on sale.
+    Cancelled,
+}
+
+impl fmt::Display for OrderState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Held => "held",
+            Self::Sold => "sold",
+            Self::Expired => "expired",
+            Self::Cancelled => "cancelled",
+        })
+    }
+}
+
+impl Stock {
+    /// Reads the level of every SKU. Holds that ran out before the call count as available.
+    pub async fn status(&self) -> Result<StockStatus> {
+        self.read_status().await.map_err(|error| self.named(error))
+    }
+
+    async fn read_status(&self) -> Result<StockStatus> {
+        let deadline = self.client.deadline();
+        let mut extract = self.read(Part::Items, deadline).await?;
+        if extract.overdue {
+            let (key, sweep) = (self.key()?, Request::new(Verb::Sweep, ORDER.to_owned()));
+            let swept = self.client.batched(&key, sweep, deadline).await;
+            swept.map_err(Error::harmless)?;
+            extract = self.read(Part::Items, deadline).await?;
+        }
+        let level = |(entry, text): &(String, String)| {
+            Some((entry.strip_prefix(ITEM)?.to_owned(), Level::decode(text)?))
+        };
+        let items: Option<_> = extract.entries.iter().map(level).collect();
+        Ok(StockStatus {
+            items: items.ok_or_else(damaged)?,
+            per_buyer: Some(extract.terms.per_buyer).filter(|limit| *limit > 0),
+            keep_orders: Duration::from_millis(extract.terms.keep_ms),
+        })
+    }
+
+    /// Looks an order up. `None` means that it was turned away, has not arrived, or is no longer
+    /// kept.
+    pub async fn find_order(&self, id: &str) -> Result<Option<Order>> {
+        let entry = order_entry(id)?;
+        let extract = self.read(Part::Entry(&entry), self.client.deadline()).await;
+        let found = extract.and_then(|extract| Ok(orders_in(&extract)?.pop()));
+        found.map_err(|error| self.named(error))
+    }
+
+    /// Goes through the sale's orders a page at a time, in no set order.
+    ///
+    /// Every order that is on record throughout is given. On Redis one can come twice.
+    ///
+    /// ```
+    /// # async fn example(sale: leasehold::Stock) -> leasehold::Result<()> {
+    /// let mut orders = sale.orders();
+    /// while let Some(page) = orders.next_page().await? {
+    ///     for order in page {
+    ///         println!("{} is {}", order.id, order.state);
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn orders(&self) -> Orders {
+        Orders {
+            stock: self.clone(),
+            cursor: Some(String::new()),
+        }
+    }
+}
+
+/// A place in a sale's orders, from [`Stock::orders`].
+#[derive(Debug)]
+#[must_use = "nothing is read until `next_page` is awaited"]
+pub struct Orders {
+    stock: Stock,
+    cursor: Option<String>,
+}
+
+impl Orders {
+    /// Up to a few hundred more orders, or `None` at the end. After an error or a cancellation,
+    /// the next call carries on from the same place.
+    pub async fn next_page(&mut self) -> Result<Option<Vec<Order>>> {
+        let stock = &self.stock;
+        while let Some(cursor) = &self.cursor {
+            let extract = stock.read(Part::Orders(cursor), stock.client.deadline());
+            let extract = extract.await.map_err(|error| stock.named(error))?;
+            let orders = orders_in(&extract).map_err(|error| stock.named(error))?;
+            self.cursor = extract.next;
+            if !orders.is_empty() {
+                return Ok(Some(orders));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn orders_in(extract: &Extract) -> Result<Vec<Order>> {
+    let now_ms = extract.now_ms;
+    let mut orders = Vec::new();
+    for (entry, text) in &extract.entries {
+        let id = entry.strip_prefix(ORDER).ok_or_else(damaged)?;
+        let record = Record::decode(text)
+            .ok_or_else(|| Error::damaged(format_args!("the record of order {id:?}")))?;
+        let Some(record) = record.as_of(now_ms, extract.terms) else {
+            continue;
+        };
+        let lines = record.cart.lines();
+        orders.push(Order {
+            id: id.to_owned(),
+            state: record.state,
+            items: lines.map(|(sku, count)| (sku.to_owned(), count)).collect(),
+            buyer: Some(record.buyer).filter(|buyer| !buyer.is_empty()),
+            age: Duration::from_millis(now_ms.saturating_sub(record.placed_ms)),
+            expires_in: (record.state == OrderState::Held)
+                .then(|| Duration::from_millis(record.until_ms - now_ms)),
+        });
+    }
+    Ok(orders)
+}
+
+fn as_millis<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    millis(*duration).serialize(serializer)
+}
+
+fn as_optional_millis<S: Serializer>(
+    duration: &Option<Duration>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    duration.map(millis).serialize(serializer)
+}

@@ -1,0 +1,194 @@
+//! Stock on Redis: the calls to `scripts/sale.lua` and `scripts/orders.lua`, and their replies.
+
+#[cfg(test)]
+mod tests;
+
+use async_trait::async_trait;
+use redis::{Cmd, FromRedisValue, Value};
+use tokio::time::Instant;
+
+use super::keys::side_key;
+use super::script::{Script, StaticScript, script};
+use super::{Redis, parse};
+use crate::clock::millis;
+use crate::stock::batch::Attempt;
+use crate::stock::cart::{Cart, number};
+use crate::stock::protocol::{
+    Answer, Definition, Extract, Part, Refusal, Request, Verb, no_sale, too_late_to_replay,
+};
+use crate::stock::record::Terms;
+use crate::stock::rules::damaged;
+use crate::store::StockStore;
+use crate::{Error, ErrorKind, OrderState, Result};
+
+static SALE: StaticScript = script!("clock.lua", "sale_head.lua", "sale.lua");
+static ORDERS: StaticScript = script!(
+    "clock.lua",
+    "sale_head.lua",
+    "orders.lua",
+    "orders_write.lua"
+);
+
+/// How the entry begins that marks a series of attempts as stopped.
+const STOPPED: &str = "s:";
+
+fn keys(key: &str) -> [String; 2] {
+    [side_key(key, ":stock"), side_key(key, ":holds")]
+}
+
+#[async_trait]
+impl StockStore for Redis {
+    async fn create(&self, key: &str, sale: &Definition, until: Instant) -> Result<Definition> {
+        let arguments = |command: &mut Cmd| write_create(sale, command);
+        let (id, per_buyer, keep_ms, items): (_, _, _, String) =
+            self.write_sale(&SALE, key, arguments, until).await?;
+        Ok(Definition {
+            id,
+            terms: Terms { per_buyer, keep_ms },
+            items: Cart::decode(&items).ok_or_else(damaged)?,
+        })
+    }
+
+    async fn apply(
+        &self,
+        key: &str,
+        requests: &[&Request],
+        attempt: &Attempt,
+        until: Instant,
+    ) -> Result<Vec<Answer>> {
+        let stopped = [STOPPED, &attempt.series].concat();
+        let arguments = |command: &mut Cmd| {
+            command.arg((&stopped, millis(attempt.age), self.replicas > 0));
+            write_requests(requests, command);
+        };
+        let (lines,): (String,) = self.write_sale(&ORDERS, key, arguments, until).await?;
+        answers(&lines, requests.len())
+    }
+
+    async fn stop(&self, key: &str, attempt: &Attempt, until: Instant) -> Result<()> {
+        let stopped = [STOPPED, &attempt.series].concat();
+        let arguments =
+            |command: &mut Cmd| _ = command.arg((STOPPED, 0, true, "stop", &stopped, "", ""));
+        let stopped = self.write_sale::<Value>(&ORDERS, key, arguments, until);
+        stopped.await.map(drop)
+    }
+
+    async fn read(&self, key: &str, part: Part<'_>, until: Instant) -> Result<Option<Extract>> {
+        let arguments = |command: &mut Cmd| {
+            command.arg(match part {
+                Part::Nothing => ("nothing", ""),
+                Part::Items => ("items", ""),
+                Part::Entry(entry) => ("entry", entry),
+                Part::Orders(cursor) => ("orders", cursor),
+            });
+        };
+        let [sale, holds] = &keys(key);
+        let reply = self.eval(&SALE, &[sale, holds], arguments, until).await?;
+        let (id, per_buyer, keep_ms, now_ms, overdue, entries, next) = match open(reply) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            fields => fields?,
+        };
+        Ok(Some(Extract {
+            id,
+            terms: Terms { per_buyer, keep_ms },
+            now_ms,
+            overdue,
+            entries,
+            next,
+        }))
+    }
+
+    async fn delete(&self, key: &str, id: i64, until: Instant) -> Result<()> {
+        let arguments = |command: &mut Cmd| _ = command.arg(("delete", id));
+        let deleted = self.write_sale::<Value>(&SALE, key, arguments, until);
+        deleted.await.map(drop)
+    }
+}
+
+impl Redis {
+    async fn write_sale<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        key: &str,
+        arguments: impl Fn(&mut Cmd) + Sync,
+        until: Instant,
+    ) -> Result<T> {
+        let [sale, holds] = &keys(key);
+        let written = self
+            .eval_replicated(script, &[sale, holds], arguments, until)
+            .await?;
+        let reply = open(written.reply)?;
+        written.replicated.map(|()| reply)
+    }
+}
+
+fn write_create(sale: &Definition, command: &mut Cmd) {
+    let Terms { per_buyer, keep_ms } = sale.terms;
+    command.arg(("create", sale.id, per_buyer, keep_ms, sale.items.as_str()));
+}
+
+fn write_requests(requests: &[&Request], command: &mut Cmd) {
+    for request in requests {
+        match request.verb {
+            Verb::Take => command.arg("take"),
+            Verb::Hold { ms } => command.arg(ms),
+            Verb::Confirm => command.arg("confirm"),
+            Verb::Cancel => command.arg("cancel"),
+            Verb::Restock => command.arg("restock"),
+            Verb::Sweep => command.arg("sweep"),
+        };
+        command.arg((&request.entry, &request.party, request.cart.as_str()));
+    }
+}
+
+/// Turns the refusals of a whole call into errors.
+fn open<T: FromRedisValue>(reply: Value) -> Result<T> {
+    match &reply {
+        Value::BulkString(word) => match &word[..] {
+            b"missing" => Err(no_sale()),
+            b"newer" => Err(Error::newer_format("the sale's stored state")),
+            b"damaged" => Err(damaged()),
+            b"late" => Err(too_late_to_replay()),
+            _ => parse(reply),
+        },
+        _ => parse(reply),
+    }
+}
+
+fn answers(lines: &str, expected: usize) -> Result<Vec<Answer>> {
+    let answers: Option<Vec<_>> = lines.split('\n').map(answer).collect();
+    answers
+        .filter(|answers| answers.len() == expected)
+        .ok_or_else(|| Error::unsupported("the stock script gave an unexpected reply"))
+}
+
+fn answer(line: &str) -> Option<Answer> {
+    let mut words = line.split('\t');
+    let word = words.next()?;
+    if let Some(state) = OrderState::from_letter(word) {
+        let held_ms = words.next().map_or(Some(0), number)?;
+        return Some(Answer::Order { state, held_ms });
+    }
+    let sku = words.next().map(String::from);
+    Some(match word {
+        "soldout" => Answer::SoldOut {
+            sku: sku?,
+            available: number(words.next()?)?,
+        },
+        "limit" => Answer::LimitReached {
+            sku: sku?,
+            remaining: number(words.next()?)?,
+        },
+        "done" => Answer::Done,
+        "repeated" => Answer::Repeated,
+        "again" => Answer::Again,
+        "noorder" => Answer::Refused(Refusal::NoOrder),
+        "nobuyer" => Answer::Refused(Refusal::NoBuyer),
+        "sku" => Answer::Refused(Refusal::UnknownSku(sku?)),
+        "mismatch" => Answer::Refused(Refusal::Mismatch),
+        "overflow" => Answer::Refused(Refusal::Overflow(sku?)),
+        "damaged" => Answer::Refused(Refusal::Damaged),
+        "full" => Answer::Refused(Refusal::OutOfMemory),
+        _ => return None,
+    })
+}

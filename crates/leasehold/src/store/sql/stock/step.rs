@@ -1,0 +1,158 @@
+//! One step on a sale: lock it and read, apply the rules, and write with the commit.
+//!
+//! A held order is in the `queue` that has the sale's id, and a finished one in the queue of minus
+//! that id. The column differs from `sale` so that each query has one index that it can use,
+//! whatever the planner believes about a table that has just grown.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{HEAD, SALE_ID, entries, head};
+use crate::clock::millis;
+use crate::stock::protocol::{Answer, Request, no_sale, too_late_to_replay};
+use crate::stock::record::{ORDER, Record, Terms};
+use crate::stock::rules::{LINES_A_STEP, Step};
+use crate::store::sql::{Database, Outcome, Statement};
+use crate::{OrderState, Result};
+
+/// More than a step can finish, so that the table stays bounded.
+const FORGOTTEN_A_STEP: usize = 512;
+
+pub(super) async fn apply(
+    database: &Database,
+    key: &str,
+    requests: &[&Request],
+    age: Duration,
+    until: Instant,
+) -> Result<Vec<Answer>> {
+    // The sale's terms are not known yet, so this guesses that it has a limit per buyer.
+    let (per_buyer, keep_ms) = (1, 0);
+    let mut names = Step::new(Terms { per_buyer, keep_ms }, 0).missing(requests);
+    let open = |statement: Statement| {
+        let statement = statement.push(HEAD, &[key.into()]);
+        let statement = statement.push(" {for_update};SELECT {now_us};", &[]);
+        let statement = select_due(statement, key, "", LINES_A_STEP + 1);
+        let statement = select_due(statement, key, "-", FORGOTTEN_A_STEP);
+        select_named(statement, key, &names)
+    };
+    let (mut turn, [sale, time, due, old, found]) = database.begin(open, until).await?;
+    let Some((id, terms)) = head(&sale)? else {
+        turn.end().await;
+        return Err(no_sale());
+    };
+    if millis(age) >= terms.keep_ms {
+        return Err(too_late_to_replay());
+    }
+
+    let mut step = Step::new(terms, time.only_row()?.count(0)? / 1000);
+    for (name, value) in due_by(&due, step.now_ms)? {
+        step.due.push(name.clone());
+        step.entries.insert(name, Some(value));
+    }
+    let mut found = found;
+    loop {
+        step.entries
+            .extend(names.into_iter().map(|name| (name, None)));
+        let found_entries = entries(&found)?.into_iter();
+        step.entries
+            .extend(found_entries.map(|(name, value)| (name, Some(value))));
+        names = step.missing(requests);
+        if names.is_empty() {
+            break;
+        }
+        [found] = turn
+            .run(select_named(database.statement(), key, &names))
+            .await?;
+    }
+    let answers = step.apply(requests)?;
+
+    let old = due_by(&old, step.now_ms)?;
+    if step.changed.is_empty() && old.is_empty() {
+        turn.end().await;
+    } else {
+        turn.commit(write(database.statement(), id, &step, &old))
+            .await?;
+    }
+    Ok(answers)
+}
+
+fn select_due(statement: Statement, key: &str, sign: &'static str, limit: usize) -> Statement {
+    statement
+        .push(
+            "SELECT name, value, due_ms FROM leasehold_stock WHERE queue = ",
+            &[],
+        )
+        .push(sign, &[])
+        .push(SALE_ID, &[key.into()])
+        .push(
+            " AND due_ms <= (SELECT {now_us} / 1000) ORDER BY due_ms LIMIT ?;",
+            &[(limit as u64).into()],
+        )
+}
+
+/// The entries that were due when the step read the time, just before it looked for them.
+fn due_by(found: &Outcome, now_ms: u64) -> Result<Vec<(String, String)>> {
+    let times = found.rows.iter().map(|row| row.count(2));
+    let times = times.collect::<Result<Vec<_>>>()?;
+    let mut due = entries(found)?;
+    due.truncate(times.partition_point(|due_ms| *due_ms <= now_ms));
+    Ok(due)
+}
+
+fn select_named(statement: Statement, key: &str, names: &BTreeSet<String>) -> Statement {
+    statement
+        .push("SELECT name, value FROM leasehold_stock WHERE sale = ", &[])
+        .push(SALE_ID, &[key.into()])
+        .push(" AND name IN (", &[])
+        .push_each("?", names.iter().map(|name| [name.as_str().into()]))
+        .push(")", &[])
+}
+
+fn write(mut statement: Statement, id: i64, step: &Step, old: &[(String, String)]) -> Statement {
+    let (kept, removed): (Vec<_>, Vec<_>) =
+        (step.changed.iter()).partition(|name| step.get(name).is_some());
+    // The deletion goes first, because a forgotten order's id may be in use again.
+    let mut removed = removed
+        .into_iter()
+        .chain(old.iter().map(|(name, _)| name))
+        .peekable();
+    if removed.peek().is_some() {
+        statement = statement
+            .push(
+                "DELETE FROM leasehold_stock WHERE sale = ? AND name IN (",
+                &[id.into()],
+            )
+            .push_each("?", removed.map(|name| [name.as_str().into()]))
+            .push(");", &[]);
+    }
+    if kept.is_empty() {
+        return statement;
+    }
+    let rows = kept.into_iter().map(|name| {
+        let value = step.get(name);
+        let order = value
+            .filter(|_| name.starts_with(ORDER))
+            .and_then(Record::decode);
+        let queue = order.as_ref().map(|order| match order.state {
+            OrderState::Held => id,
+            _ => -id,
+        });
+        let due_ms = order.map(|order| order.until_ms);
+        [
+            id.into(),
+            name.as_str().into(),
+            value.into(),
+            queue.into(),
+            due_ms.into(),
+        ]
+    });
+    statement
+        .push(
+            "INSERT INTO leasehold_stock (sale, name, value, queue, due_ms) VALUES ",
+            &[],
+        )
+        .push_each("(?, ?, ?, ?, ?)", rows)
+        .push(" {or_change_entry};", &[])
+}
