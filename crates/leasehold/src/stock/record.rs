@@ -77,7 +77,7 @@ impl Record {
     }
 
     /// The order as callers see it, whether or not the store has caught up with the time.
-    pub fn as_of(self, now_ms: u64, terms: Terms) -> Option<Self> {
+    pub fn seen_at(self, now_ms: u64, terms: Terms) -> Option<Self> {
         let record = match self.is_overdue(now_ms) {
             true => self.expired(terms),
             false => self,

@@ -213,7 +213,7 @@ impl Step {
         if record.is_overdue(self.now_ms) {
             record = self.finish(entry, record, OrderState::Expired)?;
         }
-        Ok(record.as_of(self.now_ms, self.terms))
+        Ok(record.seen_at(self.now_ms, self.terms))
     }
 
     fn finish(&mut self, entry: &str, record: Record, state: OrderState) -> Result<Record> {

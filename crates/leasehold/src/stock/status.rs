@@ -178,7 +178,7 @@ fn orders_in(extract: &Extract) -> Result<Vec<Order>> {
         let id = entry.strip_prefix(ORDER).ok_or_else(damaged)?;
         let record = Record::decode(text)
             .ok_or_else(|| Error::damaged(format_args!("the record of order {id:?}")))?;
-        let Some(record) = record.as_of(now_ms, extract.terms) else {
+        let Some(record) = record.seen_at(now_ms, extract.terms) else {
             continue;
         };
         let lines = record.cart.lines();

@@ -1,0 +1,116 @@
+//! What the stock tests share.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::time::Duration;
+
+pub use futures_util::future::join_all;
+pub use leasehold::{Client, ErrorKind, Order, OrderOutcome, OrderState, Stock, Take};
+pub use testkit::{Kind, Store, eventually};
+
+/// Longer than any test.
+pub const LONG: Duration = Duration::from_secs(3600);
+pub const LARGEST: u64 = (1 << 53) - 1;
+/// Where Redis keeps the sale "sale".
+pub const SALE_KEY: &str = "sale:leasehold{sale}:stock";
+
+pub fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+pub async fn connect_within(url: &str, timeout: Duration) -> Client {
+    let client = Client::builder(url).timeout(timeout);
+    client.connect().await.unwrap()
+}
+
+pub async fn connect(url: String) -> Client {
+    connect_within(&url, Duration::from_secs(40)).await
+}
+
+/// Creates the sale "sale", or joins it, on a client of its own.
+pub async fn open(url: String, items: &[(&str, u64)]) -> Stock {
+    let sale = connect(url).await.stock("sale");
+    sale.create(items.iter().copied()).await.unwrap();
+    sale
+}
+
+pub async fn take(sale: &Stock, id: &str, sku: &str, quantity: u64) -> OrderOutcome {
+    sale.order(id).item(sku, quantity).take().await.unwrap()
+}
+
+pub async fn sell(sale: &Stock, id: &str, sku: &str, quantity: u64) {
+    assert_eq!(take(sale, id, sku, quantity).await, OrderOutcome::Sold);
+}
+
+/// Holds one of a SKU.
+pub async fn hold(sale: &Stock, id: &str, sku: &str, time: Duration) {
+    let outcome = sale.order(id).item(sku, 1).hold(time).await.unwrap();
+    assert!(matches!(outcome, OrderOutcome::Held { .. }), "{outcome:?}");
+}
+
+pub fn sold_out(sku: &str, available: u64) -> OrderOutcome {
+    let sku = sku.to_owned();
+    OrderOutcome::SoldOut { sku, available }
+}
+
+/// How much of a SKU is available, held and sold.
+pub async fn level(sale: &Stock, sku: &str) -> [u64; 3] {
+    let level = sale.status().await.unwrap().items[sku];
+    assert_eq!(level.total, level.available + level.held + level.sold);
+    [level.available, level.held, level.sold]
+}
+
+pub async fn state(sale: &Stock, id: &str) -> Option<OrderState> {
+    sale.find_order(id).await.unwrap().map(|order| order.state)
+}
+
+pub async fn wait_for_state(sale: &Stock, id: &str, wanted: Option<OrderState>) {
+    eventually("the order's state", async || {
+        state(sale, id).await == wanted
+    })
+    .await;
+}
+
+pub async fn all_orders(sale: &Stock) -> BTreeMap<String, Order> {
+    let (mut pages, mut orders) = (sale.orders(), BTreeMap::new());
+    while let Some(page) = pages.next_page().await.unwrap() {
+        orders.extend(page.into_iter().map(|order| (order.id.clone(), order)));
+    }
+    orders
+}
+
+/// A counter's value, learned from a take that cannot succeed.
+pub async fn count(client: &Client, key: &str) -> u64 {
+    match client.counter(key).take(LARGEST).await.unwrap() {
+        Take::SoldOut { available } => available,
+        taken => panic!("{taken:?}"),
+    }
+}
+
+/// How many fields or rows the store has for the sale "sale".
+pub fn stored_entries(store: &Store) -> u64 {
+    if store.kind().is_redis() {
+        return store.redis(SALE_KEY, &["HLEN", SALE_KEY]);
+    }
+    let rows = store.sql("SELECT count(*) FROM leasehold_stock");
+    rows[0][0].as_ref().unwrap().parse().unwrap()
+}
+
+/// ASCII text as a SQL value of a column of bytes.
+pub fn bytes(store: &Store, text: &str) -> String {
+    match store.kind() {
+        Kind::Sqlite => format!("CAST('{text}' AS BLOB)"),
+        _ => format!("'{text}'"),
+    }
+}
+
+/// Checks the kind of a failure, and that its message holds `words`.
+#[track_caller]
+pub fn assert_fails<T: Debug>(result: leasehold::Result<T>, kind: ErrorKind, words: &str) {
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(
+        error.to_string().contains(words),
+        "no {words:?} in: {error}"
+    );
+}

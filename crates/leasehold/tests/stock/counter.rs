@@ -1,0 +1,130 @@
+//! Counters.
+
+use crate::common::*;
+
+crate::everywhere!(
+    a_counter_gives_only_what_it_has,
+    racing_takes_get_exactly_what_there_is
+);
+crate::on_each_server!(a_count_that_another_program_wrote_is_used_or_refused);
+
+async fn a_counter_gives_only_what_it_has(store: Store) {
+    let client = connect(store.url()).await;
+    let counter = client.counter("seats");
+    assert_fails(counter.take(1).await, ErrorKind::NotFound, "\"seats\"");
+    assert_eq!(counter.add(3).await.unwrap(), 3);
+    assert_eq!(
+        counter.take(4).await.unwrap(),
+        Take::SoldOut { available: 3 }
+    );
+    assert_eq!(counter.take(3).await.unwrap(), Take::Taken { left: 0 });
+    assert_eq!(
+        counter.take(1).await.unwrap(),
+        Take::SoldOut { available: 0 }
+    );
+
+    for quantity in [0, LARGEST + 1, u64::MAX] {
+        assert_fails(
+            counter.take(quantity).await,
+            ErrorKind::InvalidInput,
+            "quantity",
+        );
+        assert_fails(
+            counter.add(quantity).await,
+            ErrorKind::InvalidInput,
+            "quantity",
+        );
+    }
+    counter.add(LARGEST).await.unwrap();
+    assert_fails(counter.add(1).await, ErrorKind::InvalidInput, "past");
+    assert_eq!(
+        counter.take(1).await.unwrap(),
+        Take::Taken { left: LARGEST - 1 }
+    );
+}
+
+async fn racing_takes_get_exactly_what_there_is(store: Store) {
+    let clients = join_all((0..4).map(|_| connect(store.url()))).await;
+    // The key is missing, so these race to create it.
+    for added in join_all(
+        clients
+            .iter()
+            .map(async |client| client.counter("n").add(100).await),
+    )
+    .await
+    {
+        added.unwrap();
+    }
+    // A take that is too large must not make a small one beside it fail.
+    let takes = (0..1000).map(async |turn| {
+        let quantity = if turn % 5 == 0 { 401 } else { 1 };
+        clients[turn % 4].counter("n").take(quantity).await.unwrap()
+    });
+    let left = |take| match take {
+        Take::Taken { left } => Some(left),
+        _ => None,
+    };
+    let mut counts: Vec<_> = join_all(takes).await.into_iter().filter_map(left).collect();
+    counts.sort();
+    assert_eq!(counts, Vec::from_iter(0..400));
+}
+
+async fn a_count_that_another_program_wrote_is_used_or_refused(store: Store) {
+    let counter = connect(store.url()).await.counter("n");
+    counter.add(1).await.unwrap();
+    let set = |text: &str| match store.kind() {
+        Kind::Redis => store.redis("n", &["SET", "n", text]),
+        _ => drop(store.sql(&format!(
+            "UPDATE leasehold_values SET value = {}",
+            bytes(&store, text)
+        ))),
+    };
+    set("100\n");
+    assert_eq!(counter.take(1).await.unwrap(), Take::Taken { left: 99 });
+    set("-3");
+    assert_eq!(
+        counter.take(1).await.unwrap(),
+        Take::SoldOut { available: 0 }
+    );
+    assert_eq!(counter.add(1).await.unwrap(), -2);
+    for text in ["", "many", "1.5", "1e3", "9007199254740993"] {
+        set(text);
+        assert_fails(
+            counter.add(1).await,
+            ErrorKind::InvalidInput,
+            "whole number",
+        );
+        assert_fails(
+            counter.take(1).await,
+            ErrorKind::InvalidInput,
+            "whole number",
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_redis_counter_is_a_plain_key_that_keeps_its_ttl_and_one_receipt() {
+    let store = Store::start(Kind::Redis);
+    let client = connect(store.url()).await;
+    store.redis::<()>("", &["SET", "a}b{", "100", "EX", "5000"]);
+    for left in (90..100).rev() {
+        assert_eq!(
+            client.counter("a}b{").take(1).await.unwrap(),
+            Take::Taken { left }
+        );
+    }
+    assert_eq!(store.redis::<u64>("", &["DECR", "a}b{"]), 89);
+    let keys = store.keys();
+    assert_eq!(keys.len(), 2);
+    assert!(
+        keys.iter()
+            .all(|key| store.redis::<i64>("", &["TTL", key]) > 0)
+    );
+
+    store.redis::<()>("", &["RPUSH", "list", "5"]);
+    assert_fails(
+        client.counter("list").add(1).await,
+        ErrorKind::InvalidInput,
+        "whole number",
+    );
+}
