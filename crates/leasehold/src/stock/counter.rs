@@ -12,7 +12,7 @@ use crate::{Client, Error, ErrorKind, Result};
 
 const LARGEST: i64 = MAX_QUANTITY.cast_signed();
 /// Stored text that is longer than this is no count.
-pub(crate) const MAX_COUNT_BYTES: usize = 32;
+const MAX_COUNT_BYTES: usize = 32;
 
 impl Client {
     /// The counter at `key`. On Redis that is a plain integer key, so one made with

@@ -2,6 +2,7 @@
 
 mod common;
 mod counter;
+mod flash_sale;
 mod holds;
 mod input;
 mod lost_replies;

@@ -168,18 +168,20 @@ async fn a_write_that_no_replica_has_is_unknown_also_when_replayed() {
     pair.replication.silence();
     let client = connect_within(&url, ms(2000)).await;
     let (counter, other) = (client.counter("n"), client.stock("other"));
-    // The second round's order and create are replays from new connections, with nothing to change.
+    let trap = link.drop_reply_to(":counted:");
+    let taken = counter.take(1).await;
+    assert_fails(taken, ErrorKind::Unknown, "0 replicas acknowledged");
+    assert!(trap.sprung());
+    // The second round is a replay from new connections, with nothing to change.
     for _ in 0..2 {
-        link.reset();
         let order = client.stock("sale").order("short").item("tv", 1).take();
-        let create = other.create([("tv", 1)]).into_future();
-        let (ordered, taken, created) = tokio::join!(order, counter.take(1), create);
+        let (ordered, created) = tokio::join!(order, other.create([("tv", 1)]).into_future());
         assert_fails(ordered, ErrorKind::Unknown, "0 replicas acknowledged");
-        assert_fails(taken, ErrorKind::Unknown, "0 replicas acknowledged");
         assert_fails(created, ErrorKind::Unknown, "0 replicas acknowledged");
+        link.reset();
     }
     assert_eq!(level(&sale, "tv").await, [3, 0, 2]);
-    assert_eq!(pair.primary.cmd::<u64>(&["GET", "n"]), 3);
+    assert_eq!(pair.primary.cmd::<u64>(&["GET", "n"]), 4);
 }
 
 #[tokio::test]

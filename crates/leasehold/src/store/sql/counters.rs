@@ -9,7 +9,7 @@ use super::sweep::Sweeper;
 use super::{Database, Statement};
 use crate::clock::millis;
 use crate::stock::batch::{Attempt, SETTLED_FOR};
-use crate::stock::counter::{Change, Count, MAX_COUNT_BYTES, parse_count};
+use crate::stock::counter::{Change, Count, parse_count};
 use crate::store::CounterStore;
 use crate::{Error, ErrorKind, Result};
 
@@ -71,8 +71,8 @@ impl CounterStore for SqlCounters {
     ) -> Result<Count> {
         let lock = |statement: Statement| {
             statement.push(
-                "SELECT substr(value, 1, ?) FROM leasehold_values WHERE name = ? {for_update}",
-                &[(MAX_COUNT_BYTES as u64 + 1).into(), key.into()],
+                "SELECT value FROM leasehold_values WHERE name = ? {for_update}",
+                &[key.into()],
             )
         };
         let (turn, [found]) = self.database.begin(lock, until).await?;

@@ -1,0 +1,121 @@
+//! The flash-sale example, as two processes of which one is killed.
+
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use futures_util::{StreamExt, stream};
+
+use crate::common::*;
+
+#[path = "../../examples/flash_sale.rs"]
+mod service;
+
+const AS_SERVICE: &str = "STOCK_TEST_SERVICE";
+const BUYERS: usize = 10_000;
+/// Before this buyer, all but one in a hundred cancel, so stock still moves when the kill comes.
+const FIRST_EAGER_BUYER: usize = 9000;
+
+/// This test binary, run again as the service.
+struct Instance {
+    process: Child,
+    url: String,
+}
+
+impl Instance {
+    fn start(store: &Store) -> Self {
+        let test = "flash_sale::ten_thousand_buyers_get_exactly_a_hundred_items_through_a_kill";
+        let mut process = Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", test, "--nocapture"])
+            .envs([(AS_SERVICE, ""), ("PORT", "0"), ("LEASEHOLD_STORE", &store.url())])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
+        let url = lines.find_map(|line| Some(line.ok()?.split_once("listening on ")?.1.to_owned()));
+        Self { process, url: url.unwrap() }
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+}
+
+struct Shop {
+    http: reqwest::Client,
+    instances: [Instance; 2],
+}
+
+impl Shop {
+    /// Sends a request until an instance answers it, starting with the one whose `turn` it is.
+    async fn post(&self, turn: usize, buyer: usize, path: &str) -> String {
+        let form = serde_json::json!({ "buyer": format!("buyer-{buyer}") });
+        for instance in self.instances.iter().cycle().skip(turn % 2).take(20) {
+            let request = self.http.post(format!("{}/orders/{path}", instance.url));
+            if let Ok(reply) = request.json(&form).send().await
+                && !reply.status().is_server_error()
+                && let Ok(text) = reply.text().await
+            {
+                return text;
+            }
+        }
+        panic!("no instance answers");
+    }
+
+    /// Gives the order's id if the buyer was told that it is sold.
+    async fn visit(&self, buyer: usize) -> Option<String> {
+        if buyer == BUYERS / 2 {
+            testkit::signal(self.instances[0].process.id(), testkit::Signal::KILL);
+        }
+        let id = format!("order-{buyer}");
+        let clicks = if buyer.is_multiple_of(5) { 2 } else { 1 };
+        let answers = join_all((0..clicks).map(|click| self.post(buyer + click, buyer, &id))).await;
+        if answers.iter().all(|answer| answer == "sold out") {
+            return None;
+        }
+        if buyer < FIRST_EAGER_BUYER && !buyer.is_multiple_of(100) {
+            assert_eq!(self.post(buyer, buyer, &format!("{id}/cancel")).await, "cancelled");
+            return None;
+        }
+        assert_eq!(self.post(buyer, buyer, &format!("{id}/pay")).await, "sold");
+        assert_eq!(self.post(buyer + 1, buyer, &id).await, "sold");
+        assert_eq!(self.post(buyer, buyer, &format!("{id}-again")).await, "one for each buyer");
+        Some(id)
+    }
+}
+
+#[test]
+fn ten_thousand_buyers_get_exactly_a_hundred_items_through_a_kill() {
+    if std::env::var_os(AS_SERVICE).is_none() {
+        return run_the_sale();
+    }
+    // The service ends when its standard input does, so it cannot outlive the test.
+    std::thread::spawn(|| std::process::exit(std::io::stdin().lines().count() as i32));
+    service::main().unwrap();
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn run_the_sale() {
+    let store = Store::start(Kind::Redis);
+    let shop = Shop {
+        http: reqwest::Client::builder().no_proxy().build().unwrap(),
+        instances: [Instance::start(&store), Instance::start(&store)],
+    };
+    let mut told_sold = BTreeSet::new();
+    for buyers in [0..FIRST_EAGER_BUYER, FIRST_EAGER_BUYER..BUYERS] {
+        let visits = stream::iter(buyers).map(|buyer| shop.visit(buyer));
+        told_sold.extend(visits.buffer_unordered(64).collect::<Vec<_>>().await.into_iter().flatten());
+    }
+
+    let stock = shop.http.get(format!("{}/stock", shop.instances[1].url)).send();
+    let stock: serde_json::Value = stock.await.unwrap().json().await.unwrap();
+    let expected = serde_json::json!({"total": 100, "available": 0, "held": 0, "sold": 100});
+    assert_eq!(stock["items"]["tv"], expected);
+    let mut orders = all_orders(&connect(store.url()).await.stock("flash-sale")).await;
+    orders.retain(|_, order| order.state == OrderState::Sold);
+    assert_eq!(BTreeSet::from_iter(orders.into_keys()), told_sold);
+}
