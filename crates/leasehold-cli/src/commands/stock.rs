@@ -1,0 +1,305 @@
+//! `leasehold stock`: creates a sale, orders from it, and shows it.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use clap::{Args, Subcommand};
+use leasehold::{Client, Order, OrderOutcome, OrderState};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::cart::{self, Line};
+use crate::context::Context;
+use crate::exit::{Exit, Failure, Outcome};
+use crate::{duration, output};
+
+/// Sell from a named inventory: never oversold, never taken twice
+#[derive(Args)]
+pub struct Stock {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Create a sale; one that exists is never changed
+    Create(Create),
+    /// Add to a sale's SKUs, once for each id
+    Add(Add),
+    /// Place an order, whose cart is taken whole or not at all
+    Take(Take),
+    /// Turn a held order into a sold one
+    Confirm(OneOrder),
+    /// Put an order's items back on sale, or block an order that has yet to arrive
+    Cancel(OneOrder),
+    /// Show how much of each SKU is available, held and sold
+    Show(Sale),
+    /// List a sale's orders, oldest first
+    Orders(Listing),
+    /// Delete a sale with all its orders
+    Delete(Sale),
+}
+
+#[derive(Args)]
+struct Sale {
+    /// The sale's name
+    #[arg(value_name = "SALE")]
+    name: String,
+
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+struct Create {
+    /// The sale's name
+    sale: String,
+
+    /// Every SKU of the sale, with its quantity
+    #[arg(value_name = "SKU=QTY", required = true, value_parser = cart::line)]
+    items: Vec<Line>,
+
+    /// How many of each SKU one buyer may have; orders then need --buyer
+    #[arg(long, value_name = "N", value_parser = cart::quantity, allow_negative_numbers = true)]
+    per_buyer: Option<u64>,
+
+    /// How long a finished order is kept, and its id stays taken [default: 7d]
+    #[arg(long, value_name = "DUR", value_parser = duration::parse_positive)]
+    keep: Option<Duration>,
+}
+
+#[derive(Args)]
+struct Add {
+    /// The sale's name
+    sale: String,
+
+    /// What to add
+    #[arg(value_name = "SKU=QTY", required = true, value_parser = cart::line)]
+    items: Vec<Line>,
+
+    /// A name for this restock, so that running it again adds nothing
+    #[arg(long)]
+    id: String,
+}
+
+#[derive(Args)]
+struct Take {
+    #[command(flatten)]
+    order: OneOrder,
+
+    /// The cart; a bare SKU is one of it
+    #[arg(value_name = "SKU[=QTY]", required = true, value_parser = cart::line_or_one)]
+    items: Vec<Line>,
+
+    /// Whose order it is
+    #[arg(long, value_name = "B")]
+    buyer: Option<String>,
+
+    /// Only hold the cart, and put it back on sale unless it is confirmed within this time
+    #[arg(long, value_name = "DUR", value_parser = duration::parse_positive)]
+    hold: Option<Duration>,
+}
+
+#[derive(Args)]
+struct OneOrder {
+    /// The sale's name
+    sale: String,
+
+    /// The order's id; running the same command again changes nothing more
+    #[arg(long = "order", value_name = "ID")]
+    id: String,
+}
+
+#[derive(Args)]
+struct Listing {
+    #[command(flatten)]
+    sale: Sale,
+
+    /// Look up this order alone
+    #[arg(long, value_name = "ID")]
+    order: Option<String>,
+}
+
+type Done = Result<(), Failure>;
+
+impl Stock {
+    pub async fn execute(self, context: &Context) -> Outcome {
+        let client = context.client().await?;
+        match self.action {
+            Action::Create(create) => create.run(client).await,
+            Action::Add(add) => add.run(client).await,
+            Action::Take(take) => take.run(client).await,
+            Action::Confirm(order) => order.confirm(client).await,
+            Action::Cancel(order) => order.cancel(client).await,
+            Action::Show(sale) => sale.show(client).await,
+            Action::Orders(listing) => listing.run(client).await,
+            Action::Delete(sale) => sale.delete(client).await,
+        }?;
+        Ok(Exit::SUCCESS)
+    }
+}
+
+impl Create {
+    async fn run(self, client: &Client) -> Done {
+        let sale = &self.sale;
+        let mut create = client.stock(sale).create(self.items);
+        if let Some(limit) = self.per_buyer {
+            create = create.per_buyer(limit);
+        }
+        if let Some(keep) = self.keep {
+            create = create.keep_orders(keep);
+        }
+        match create.await? {
+            true => output::line(format_args!("created sale {sale:?}")),
+            false => refuse(format_args!("sale {sale:?} exists already, and was left as it is")),
+        }
+    }
+}
+
+impl Add {
+    async fn run(self, client: &Client) -> Done {
+        let Self { sale, items, id } = self;
+        match client.stock(sale).restock(&id, items).await? {
+            true => output::line(format_args!("added restock {id:?}")),
+            false => output::line(format_args!("restock {id:?} was added before; nothing changed")),
+        }
+    }
+}
+
+impl Take {
+    async fn run(self, client: &Client) -> Done {
+        let OneOrder { sale, id } = &self.order;
+        let mut order = client.stock(sale).order(id).items(self.items);
+        if let Some(buyer) = self.buyer {
+            order = order.buyer(buyer);
+        }
+        let outcome = match self.hold {
+            Some(time) => order.hold(time).await?,
+            None => order.take().await?,
+        };
+        match outcome {
+            OrderOutcome::Sold => self.order.report(OrderState::Sold),
+            OrderOutcome::Expired => self.order.report(OrderState::Expired),
+            OrderOutcome::Cancelled => self.order.report(OrderState::Cancelled),
+            OrderOutcome::Held { expires_in } => output::line(format_args!(
+                "order {id:?} is held for {}",
+                duration::brief(expires_in)
+            )),
+            OrderOutcome::SoldOut { sku, available } => refuse(format_args!(
+                "sold out: sale {sale:?} has {available} of {sku:?} left, so order {id:?} took nothing"
+            )),
+            OrderOutcome::LimitReached { sku, remaining } => refuse(format_args!(
+                "limit reached: this buyer may have {remaining} more of {sku:?}, so order {id:?} took nothing"
+            )),
+            other => Err(Failure::new(Exit::INTERNAL, format_args!("{other:?}"))),
+        }
+    }
+}
+
+impl OneOrder {
+    async fn confirm(self, client: &Client) -> Done {
+        self.report(client.stock(&self.sale).confirm(&self.id).await?)
+    }
+
+    async fn cancel(self, client: &Client) -> Done {
+        client.stock(&self.sale).cancel(&self.id).await?;
+        output::line(format_args!("order {:?} is cancelled", self.id))
+    }
+
+    fn report(&self, state: OrderState) -> Done {
+        match state {
+            OrderState::Sold => output::line(format_args!("order {:?} is sold", self.id)),
+            _ => refuse(format_args!(
+                "order {:?} is {state}, and has no items; order again with a new id",
+                self.id
+            )),
+        }
+    }
+}
+
+impl Sale {
+    async fn show(self, client: &Client) -> Done {
+        let status = client.stock(self.name).status().await?;
+        if self.json {
+            return output::json(&status);
+        }
+        let rows = status.items.into_iter().map(|(sku, level)| {
+            let counts = [level.total, level.available, level.held, level.sold];
+            let [total, available, held, sold] = counts.map(|count| count.to_string());
+            [sku, total, available, held, sold]
+        });
+        output::table(["SKU", "TOTAL", "AVAILABLE", "HELD", "SOLD"], rows)
+    }
+
+    async fn delete(self, client: &Client) -> Done {
+        let name = &self.name;
+        match (client.stock(name).delete().await?, self.json) {
+            (false, _) => refuse(format_args!("sale {name:?}: there is no such sale")),
+            (true, true) => output::json(&json!({ "deleted": name })),
+            (true, false) => output::line(format_args!("deleted sale {name:?}")),
+        }
+    }
+}
+
+impl Listing {
+    async fn run(self, client: &Client) -> Done {
+        let Sale { name, json } = &self.sale;
+        let stock = client.stock(name);
+        let orders = match &self.order {
+            None => every_order(&stock).await?,
+            Some(id) => match stock.find_order(id).await? {
+                Some(order) => vec![order],
+                None => return refuse(format_args!("sale {name:?} has no order {id:?}")),
+            },
+        };
+        if *json {
+            output::json(&Orders { orders })
+        } else if orders.is_empty() {
+            output::line(format_args!("sale {name:?} has no orders"))
+        } else {
+            let header = ["ORDER", "STATE", "BUYER", "AGE", "EXPIRES", "ITEMS"];
+            output::table(header, orders.into_iter().map(row))
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Orders {
+    orders: Vec<Order>,
+}
+
+/// Each order once, oldest first.
+async fn every_order(stock: &leasehold::Stock) -> leasehold::Result<Vec<Order>> {
+    let (began, mut pages, mut by_id) = (Instant::now(), stock.orders(), BTreeMap::new());
+    while let Some(page) = pages.next_page().await? {
+        // Pages are read at different times, so their ages do not compare as they are.
+        let read_at = began.elapsed().as_millis().cast_signed();
+        for order in page {
+            let placed_at = read_at - order.age.as_millis().cast_signed();
+            by_id.insert(order.id.clone(), (placed_at, order));
+        }
+    }
+    let mut orders = Vec::from_iter(by_id.into_values());
+    orders.sort_by_key(|(placed_at, _)| *placed_at);
+    Ok(orders.into_iter().map(|(_, order)| order).collect())
+}
+
+fn row(order: Order) -> [String; 6] {
+    let items = order.items.iter();
+    let items: Vec<_> = items.map(|(sku, count)| format!("{sku}={count}")).collect();
+    let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
+    [
+        order.id,
+        order.state.to_string(),
+        or_dash(order.buyer),
+        duration::brief(order.age),
+        or_dash(order.expires_in.map(duration::brief)),
+        or_dash((!items.is_empty()).then(|| items.join(" "))),
+    ]
+}
+
+fn refuse(why: impl Display) -> Done {
+    Err(Failure::new(Exit::REFUSED, why))
+}
