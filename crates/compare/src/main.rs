@@ -7,6 +7,7 @@ mod arena;
 mod load;
 mod lock;
 mod race;
+mod stock;
 mod topology;
 
 use std::time::Duration;
@@ -35,6 +36,8 @@ struct Arguments {
 enum Group {
     /// Locks, beside rslock
     Lock,
+    /// Counters and orders, beside bare Lua and plain SQL
+    Stock,
     /// Sentinel, Cluster and Redlock, beside one Redis
     Topology,
 }
@@ -54,6 +57,7 @@ async fn main() -> anyhow::Result<()> {
     for group in groups {
         match group {
             Group::Lock => lock::compare(&plan).await?,
+            Group::Stock => stock::compare(&plan).await?,
             Group::Topology => topology::compare(&plan).await?,
         }
     }

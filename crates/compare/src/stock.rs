@@ -74,22 +74,40 @@ async fn on_postgres(plan: &Plan, title: &str, arena: &Arena) -> Result<()> {
     // Few connections are quicker on one hot row, so the peer runs with a pool of each size.
     for size in [1, 8] {
         let options = sqlx::postgres::PgPoolOptions::new().max_connections(size);
-        let connect = |_| options.clone().test_before_acquire(false).connect_lazy(&arena.url());
+        let connect = |_| {
+            options
+                .clone()
+                .test_before_acquire(false)
+                .connect_lazy(&arena.url())
+        };
         let pools = (0..CLIENTS).map(connect).collect::<Result<Vec<_>, _>>()?;
         let run = move |time| {
             let workers = tasks(pools.clone().into_iter().map(PlainSql));
             async move {
-                let reset = format!("TRUNCATE items, orders; INSERT INTO items VALUES ('{SKU}', {PLENTY})");
+                let reset =
+                    format!("TRUNCATE items, orders; INSERT INTO items VALUES ('{SKU}', {PLENTY})");
                 arena.store.sql(&reset);
                 let measured = drive(workers, time).await?;
-                let left = arena.store.sql("SELECT available FROM items").concat().remove(0);
+                let left = arena
+                    .store
+                    .sql("SELECT available FROM items")
+                    .concat()
+                    .remove(0);
                 check(PLENTY - left.unwrap_or_default().parse::<u64>()?, measured)
             }
         };
-        entrants.push(Entrant::new(format!("UPDATE and INSERT, pools of {size}"), arena, run));
+        entrants.push(Entrant::new(
+            format!("UPDATE and INSERT, pools of {size}"),
+            arena,
+            run,
+        ));
     }
-    entrants.push(Entrant::new("leasehold counter", arena, |time| fleet.count(time)));
-    entrants.push(Entrant::new("leasehold order", arena, |time| fleet.sell_anew(time)));
+    entrants.push(Entrant::new("leasehold counter", arena, |time| {
+        fleet.count(time)
+    }));
+    entrants.push(Entrant::new("leasehold order", arena, |time| {
+        fleet.sell_anew(time)
+    }));
     plan.race(title, &entrants).await
 }
 
@@ -184,9 +202,21 @@ impl Worker for PlainSql {
     async fn step(&mut self) -> Result<Step> {
         let mut transaction = self.0.begin().await?;
         let insert = sqlx::query("INSERT INTO orders VALUES ($1, $2, 1)");
-        insert.bind(order_id()).bind(SKU).execute(&mut *transaction).await?;
-        let take = sqlx::query("UPDATE items SET available = available - 1 WHERE sku = $1 AND available >= 1");
-        ensure!(take.bind(SKU).execute(&mut *transaction).await?.rows_affected() == 1);
+        insert
+            .bind(order_id())
+            .bind(SKU)
+            .execute(&mut *transaction)
+            .await?;
+        let take = sqlx::query(
+            "UPDATE items SET available = available - 1 WHERE sku = $1 AND available >= 1",
+        );
+        ensure!(
+            take.bind(SKU)
+                .execute(&mut *transaction)
+                .await?
+                .rows_affected()
+                == 1
+        );
         transaction.commit().await?;
         Ok(Step::default())
     }

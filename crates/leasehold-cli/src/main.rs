@@ -3,6 +3,7 @@
 #[cfg(not(unix))]
 compile_error!("the leasehold program needs Unix process groups and signals");
 
+mod cart;
 mod commands;
 mod context;
 mod duration;
@@ -34,6 +35,8 @@ enum Command {
     Run(commands::run::Run),
     Status(commands::status::Status),
     Evict(commands::evict::Evict),
+    Counter(commands::counter::Counter),
+    Stock(commands::stock::Stock),
     Completions(commands::completions::Completions),
 }
 
@@ -43,6 +46,8 @@ impl Command {
             Self::Run(command) => command.execute(context).await,
             Self::Status(command) => command.execute(context).await,
             Self::Evict(command) => command.execute(context).await,
+            Self::Counter(command) => command.execute(context).await,
+            Self::Stock(command) => command.execute(context).await,
             Self::Completions(command) => command.execute(),
         }
     }

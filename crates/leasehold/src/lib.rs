@@ -51,10 +51,10 @@ mod update;
 pub use client::{Client, ClientBuilder};
 pub use error::{Error, ErrorKind, Result};
 pub use lock::{Lease, Lock, LockStatus, Mode, Ticket, Waiting};
-pub use update::{
-    Change, Command, Committed, Decision, Json, Reply, Transaction, Update, Value, Watch,
-};
 pub use stock::{
     Counter, Level, NewOrder, NewSale, Order, OrderOutcome, OrderState, Orders, Stock, StockStatus,
     Take,
+};
+pub use update::{
+    Change, Command, Committed, Decision, Json, Reply, Transaction, Update, Value, Watch,
 };

@@ -50,7 +50,9 @@ async fn with_a_million(plan: &Plan, title: &str, start: impl Fn() -> Arena) -> 
     };
     let entrants = [
         Entrant::new("from 1,000 orders", small, with_few),
-        Entrant::new("from 1,000,000 orders", large, |time| many.sell("sale", time)),
+        Entrant::new("from 1,000,000 orders", large, |time| {
+            many.sell("sale", time)
+        }),
     ];
     let brief = Plan {
         time: plan.time / BREVITY,
@@ -60,8 +62,12 @@ async fn with_a_million(plan: &Plan, title: &str, start: impl Fn() -> Arena) -> 
     brief.race(title, &entrants).await?;
     println!("\nAn order with an id of 16 bytes takes {bytes} bytes.");
     if large.store.kind() == Kind::Redis {
-        let times = timed_scripts(&large.store, async { Ok(sale.delete().await.map(drop)?) }).await?;
-        println!("Deleting the sale holds the server for {:.2} ms.", times.iter().sum::<f64>());
+        let times =
+            timed_scripts(&large.store, async { Ok(sale.delete().await.map(drop)?) }).await?;
+        println!(
+            "Deleting the sale holds the server for {:.2} ms.",
+            times.iter().sum::<f64>()
+        );
     }
     Ok(())
 }
@@ -82,7 +88,10 @@ async fn fill(sale: &Stock, orders: usize) -> Result<()> {
 fn stored_bytes(store: &Store) -> Result<u64> {
     let text = match store.kind() {
         Kind::Redis => store.nodes()[0].info("used_memory"),
-        _ => store.sql("SELECT pg_total_relation_size('leasehold_stock')").concat().remove(0),
+        _ => store
+            .sql("SELECT pg_total_relation_size('leasehold_stock')")
+            .concat()
+            .remove(0),
     };
     Ok(text.unwrap_or_default().parse()?)
 }
@@ -94,18 +103,36 @@ async fn script_times(title: &str, arena: &Arena) -> Result<()> {
     let sale = &arena.client().await?.stock("sale");
     let skus = |count, quantity| (0..count).map(move |sku| (format!("{SKU}-{sku}"), quantity));
     let hold = |orders, lines| async move {
-        let order = |_| sale.order(order_id()).buyer(order_id()).items(skus(lines, 1)).hold(BRIEFLY);
+        let order = |_| {
+            sale.order(order_id())
+                .buyer(order_id())
+                .items(skus(lines, 1))
+                .hold(BRIEFLY)
+        };
         let outcomes = try_join_all((0..orders).map(order)).await?;
-        ensure!(outcomes.iter().all(|outcome| matches!(outcome, OrderOutcome::Held { .. })));
+        ensure!(
+            outcomes
+                .iter()
+                .all(|outcome| matches!(outcome, OrderOutcome::Held { .. }))
+        );
         Ok(())
     };
     let expire = || async {
         tokio::time::sleep(BRIEFLY).await;
-        ensure!(sale.status().await?.items.values().all(|level| level.held == 0));
+        ensure!(
+            sale.status()
+                .await?
+                .items
+                .values()
+                .all(|level| level.held == 0)
+        );
         Ok(())
     };
     let create = async {
-        sale.create(skus(1000, PLENTY)).per_buyer(1).keep_orders(BRIEFLY).await?;
+        sale.create(skus(1000, PLENTY))
+            .per_buyer(1)
+            .keep_orders(BRIEFLY)
+            .await?;
         Ok(sale.status().await.map(drop)?)
     };
     let page = async {
@@ -117,15 +144,31 @@ async fn script_times(title: &str, arena: &Arena) -> Result<()> {
     println!("\n{title}\n\n| | scripts | median ms | longest ms |\n|---|--:|--:|--:|");
     let row = |name: &str, times: Vec<f64>| {
         let longest = times.iter().copied().fold(0.0, f64::max);
-        println!("| {name} | {} | {:.2} | {longest:.2} |", times.len(), median(times));
+        println!(
+            "| {name} | {} | {:.2} | {longest:.2} |",
+            times.len(),
+            median(times)
+        );
     };
     let store = &arena.store;
-    row("create and read 1,000 SKUs", timed_scripts(store, create).await?);
-    row("hold 20,000 one-item carts", timed_scripts(store, hold(ORDERS, 1)).await?);
+    row(
+        "create and read 1,000 SKUs",
+        timed_scripts(store, create).await?,
+    );
+    row(
+        "hold 20,000 one-item carts",
+        timed_scripts(store, hold(ORDERS, 1)).await?,
+    );
     row("page through them", timed_scripts(store, page).await?);
-    row("return them all at once", timed_scripts(store, expire()).await?);
+    row(
+        "return them all at once",
+        timed_scripts(store, expire()).await?,
+    );
     tokio::time::sleep(BRIEFLY).await;
-    row("hold 500 carts of 100 SKUs, and forget those", timed_scripts(store, hold(500, 100)).await?);
+    row(
+        "hold 500 carts of 100 SKUs, and forget those",
+        timed_scripts(store, hold(500, 100)).await?,
+    );
     row("return those carts", timed_scripts(store, expire()).await?);
     Ok(())
 }
@@ -137,7 +180,10 @@ async fn timed_scripts(store: &Store, work: impl Future<Output = Result<()>>) ->
     store.redis::<()>("", &["CONFIG", "SET", "slowlog-max-len", "100000"]);
     store.redis::<()>("", &["SLOWLOG", "RESET"]);
     work.await?;
-    let log: Vec<(u64, u64, f64, Vec<Vec<u8>>, String, String)> = store.redis("", &["SLOWLOG", "GET", "100000"]);
-    let scripts = log.into_iter().filter(|entry| entry.3[0].starts_with(b"EVAL"));
+    let log: Vec<(u64, u64, f64, Vec<Vec<u8>>, String, String)> =
+        store.redis("", &["SLOWLOG", "GET", "100000"]);
+    let scripts = log
+        .into_iter()
+        .filter(|entry| entry.3[0].starts_with(b"EVAL"));
     Ok(scripts.map(|entry| entry.2 / 1000.0).collect())
 }

@@ -1,6 +1,8 @@
 //! One file a subcommand: its arguments, and an `execute` that calls the library and prints.
 
 pub mod completions;
+pub mod counter;
 pub mod evict;
 pub mod run;
 pub mod status;
+pub mod stock;

@@ -153,7 +153,9 @@ impl Create {
         }
         match create.await? {
             true => output::line(format_args!("created sale {sale:?}")),
-            false => refuse(format_args!("sale {sale:?} exists already, and was left as it is")),
+            false => refuse(format_args!(
+                "sale {sale:?} exists already, and was left as it is"
+            )),
         }
     }
 }
@@ -163,7 +165,9 @@ impl Add {
         let Self { sale, items, id } = self;
         match client.stock(sale).restock(&id, items).await? {
             true => output::line(format_args!("added restock {id:?}")),
-            false => output::line(format_args!("restock {id:?} was added before; nothing changed")),
+            false => output::line(format_args!(
+                "restock {id:?} was added before; nothing changed"
+            )),
         }
     }
 }

@@ -8,4 +8,5 @@ mod pty;
 mod run;
 mod sandbox;
 mod signals;
+mod stock;
 mod terminal;

@@ -18,8 +18,16 @@ fn items(sandbox: &Sandbox) -> Value {
 async fn a_counter_prints_what_is_left_and_refuses_the_rest(store: Store) {
     let sandbox = Sandbox::new(store.url());
     sandbox.run("counter take n 1").exits(1).says("no such key");
-    sandbox.run("counter add n 5").exits(0).prints("5\n").says_nothing();
-    sandbox.run("counter take n 6").exits(1).prints("").says("sold out");
+    sandbox
+        .run("counter add n 5")
+        .exits(0)
+        .prints("5\n")
+        .says_nothing();
+    sandbox
+        .run("counter take n 6")
+        .exits(1)
+        .prints("")
+        .says("sold out");
     sandbox.run("counter take n 5").exits(0).prints("0\n");
 }
 
@@ -27,17 +35,33 @@ async fn a_sale_runs_from_create_to_delete(store: Store) {
     let sandbox = Sandbox::new(store.url());
     let run = |arguments: &str| sandbox.run(&format!("stock {arguments}"));
     run("show s").exits(1).says("no such sale");
-    run("create s tv=3 radio=10 --per-buyer 2 --keep 1h").exits(0).prints("created sale \"s\"\n");
-    run("orders s").exits(0).prints("sale \"s\" has no orders\n");
+    run("create s tv=3 radio=10 --per-buyer 2 --keep 1h")
+        .exits(0)
+        .prints("created sale \"s\"\n");
+    run("orders s")
+        .exits(0)
+        .prints("sale \"s\" has no orders\n");
     for _ in 0..2 {
-        run("take s tv=2 radio --order 1 --buyer ann").exits(0).prints("order \"1\" is sold\n");
+        run("take s tv=2 radio --order 1 --buyer ann")
+            .exits(0)
+            .prints("order \"1\" is sold\n");
     }
-    run("create s tv=3 radio=10 --per-buyer 2 --keep 1h").exits(1).says("exists already");
+    run("create s tv=3 radio=10 --per-buyer 2 --keep 1h")
+        .exits(1)
+        .says("exists already");
     run("create s tv=100").exits(64).says("exists already");
-    run("take s tv --order 1 --buyer ann").exits(64).says("another cart");
-    run("take s tv --order 2 --buyer ann").exits(1).says("limit reached");
-    run("take s tv=2 --order 2 --buyer bob").exits(1).says("sold out: sale \"s\" has 1 of \"tv\"");
-    run("take s tv --order 2 --buyer bob --hold 15m").exits(0).prints("order \"2\" is held for 15m\n");
+    run("take s tv --order 1 --buyer ann")
+        .exits(64)
+        .says("another cart");
+    run("take s tv --order 2 --buyer ann")
+        .exits(1)
+        .says("limit reached");
+    run("take s tv=2 --order 2 --buyer bob")
+        .exits(1)
+        .says("sold out: sale \"s\" has 1 of \"tv\"");
+    run("take s tv --order 2 --buyer bob --hold 15m")
+        .exits(0)
+        .prints("order \"2\" is held for 15m\n");
     run("show s").exits(0).prints(
         "SKU    TOTAL  AVAILABLE  HELD  SOLD\n\
          radio  10     9          0     1\n\
@@ -45,15 +69,31 @@ async fn a_sale_runs_from_create_to_delete(store: Store) {
     );
 
     run("take s radio --order 3 --buyer cy --hold 1ms").exits(0);
-    wait_until("the hold runs out", || items(&sandbox)["radio"]["held"] == 0);
+    wait_until("the hold runs out", || {
+        items(&sandbox)["radio"]["held"] == 0
+    });
     run("confirm s --order 3").exits(1).says("expired");
-    run("confirm s --order 2").exits(0).prints("order \"2\" is sold\n");
+    run("confirm s --order 2")
+        .exits(0)
+        .prints("order \"2\" is sold\n");
     run("confirm s --order 4").exits(1).says("no such order");
     run("cancel s --order 1").exits(0);
-    run("take s tv=2 radio --order 1 --buyer ann").exits(1).says("cancelled");
-    run("add s tv=7 --id van").exits(0).prints("added restock \"van\"\n");
-    assert!(run("add s tv=7 --id van").exits(0).stdout.contains("before"));
-    assert_eq!(items(&sandbox)["tv"], json!({"total": 10, "available": 9, "held": 0, "sold": 1}));
+    run("take s tv=2 radio --order 1 --buyer ann")
+        .exits(1)
+        .says("cancelled");
+    run("add s tv=7 --id van")
+        .exits(0)
+        .prints("added restock \"van\"\n");
+    assert!(
+        run("add s tv=7 --id van")
+            .exits(0)
+            .stdout
+            .contains("before")
+    );
+    assert_eq!(
+        items(&sandbox)["tv"],
+        json!({"total": 10, "available": 9, "held": 0, "sold": 1})
+    );
 
     let orders = run("orders s --json").exits(0).json();
     let facts = |order: &Value| json!(["id", "state", "buyer", "items"].map(|field| &order[field]));
@@ -66,9 +106,15 @@ async fn a_sale_runs_from_create_to_delete(store: Store) {
         ])
     );
     let table = run("orders s --order 1").exits(0).stdout;
-    assert!(table.starts_with("ORDER  STATE      BUYER  AGE") && table.ends_with("radio=1 tv=2\n"), "{table}");
+    assert!(
+        table.starts_with("ORDER  STATE      BUYER  AGE") && table.ends_with("radio=1 tv=2\n"),
+        "{table}"
+    );
     run("orders s --order 4").exits(1).says("no order \"4\"");
-    assert_eq!(run("delete s --json").exits(0).json(), json!({"deleted": "s"}));
+    assert_eq!(
+        run("delete s --json").exits(0).json(),
+        json!({"deleted": "s"})
+    );
     run("delete s").exits(1).says("no such sale");
 }
 
@@ -77,7 +123,10 @@ async fn racing_processes_sell_exactly_the_stock(store: Store) {
     sandbox.run("stock create s tv=5").exits(0);
     let buy = |buyer| sandbox.spawn(&format!("stock take s tv --order {}", buyer / 2));
     let buyers: Vec<_> = (0..16).map(buy).collect();
-    let mut codes: Vec<_> = buyers.into_iter().map(|buyer| buyer.finish().code.unwrap()).collect();
+    let mut codes: Vec<_> = buyers
+        .into_iter()
+        .map(|buyer| buyer.finish().code.unwrap())
+        .collect();
     codes.sort();
     assert_eq!(codes, [[0; 10].as_slice(), &[1; 6]].concat());
     assert_eq!(items(&sandbox)["tv"]["sold"], 5);
@@ -90,7 +139,10 @@ fn bad_input_is_refused_by_name_and_changes_nothing() {
     for (arguments, words) in [
         ("stock take s tv=0 --order o", "quantity of \"tv\" is 0"),
         ("stock take s tv=-5 --order o", "tv=-5"),
-        ("stock take s tv=9007199254740993 --order o", "quantity of \"tv\""),
+        (
+            "stock take s tv=9007199254740993 --order o",
+            "quantity of \"tv\"",
+        ),
         ("stock take s tv tw --order o", "no SKU \"tw\""),
         ("stock take s $(seq 101) --order o", "too many SKUs"),
         ("stock take s tv=1,radio=2 --order o", "of its own"),
@@ -106,7 +158,10 @@ fn bad_input_is_refused_by_name_and_changes_nothing() {
     ] {
         sandbox.run(arguments).exits(64).prints("").says(words);
     }
-    assert_eq!(items(&sandbox), json!({"tv": {"total": 5, "available": 5, "held": 0, "sold": 0}}));
+    assert_eq!(
+        items(&sandbox),
+        json!({"tv": {"total": 5, "available": 5, "held": 0, "sold": 0}})
+    );
 }
 
 #[test]
@@ -116,7 +171,10 @@ fn an_order_whose_outcome_cannot_be_learned_exits_with_74() {
     direct.run("stock create s tv=5").exits(0);
     direct.run("stock cancel s --order warm").exits(0);
     link.drop_messages_with("*1\r\n$1\r\nS");
-    Sandbox::new(link.url()).run("stock take s tv --order o").exits(74).says("order \"o\"");
+    Sandbox::new(link.url())
+        .run("stock take s tv --order o")
+        .exits(74)
+        .says("order \"o\"");
     direct.run("stock take s tv --order o").exits(0);
     assert_eq!(items(&direct)["tv"]["sold"], 1);
 }

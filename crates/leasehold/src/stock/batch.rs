@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::counter::Change;
+use super::counter::Delta;
 use super::protocol::Request;
 use crate::clock::Moment;
 use crate::id::random_id;
@@ -34,7 +34,7 @@ pub(crate) const SETTLED_FOR: Duration = Duration::from_secs(3600);
 /// A client's batches.
 #[derive(Default)]
 pub(crate) struct Batches {
-    pub(super) counters: Lanes<Job<Change>>,
+    pub(super) counters: Lanes<Job<Delta>>,
     pub(super) sales: Lanes<Job<Request>>,
     series: Mutex<Option<Arc<str>>>,
     attempts: AtomicU64,
@@ -154,11 +154,12 @@ impl Client {
     async fn drain<C: Call>(self, mut lane: Lane<Job<C>>) {
         let mut jobs = Vec::new();
         loop {
-            if jobs.is_empty() || lane.queued() > 0 {
-                match lane.next_batch(CALLS_A_BATCH - jobs.len()) {
-                    Some(more) => jobs.extend(more),
-                    None => return,
-                }
+            if !jobs.is_empty() {
+                jobs.extend(lane.more(CALLS_A_BATCH - jobs.len()));
+            } else if let Some(batch) = lane.next_batch(CALLS_A_BATCH) {
+                jobs = batch;
+            } else {
+                return;
             }
             let mut bytes = 0;
             let fits = |job: &&Job<C>| {

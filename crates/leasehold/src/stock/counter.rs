@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::batch::{Answers, Attempt, Batches, Call, Job, Settled};
@@ -98,7 +99,7 @@ impl Counter {
         let Self { client, name } = self;
         let key = client.key("counter's key", name)?;
         check_quantity("quantity", quantity, 1).map_err(|error| self.named(error))?;
-        let change = Change(sign * quantity.cast_signed());
+        let change = Delta(sign * quantity.cast_signed());
         let changed = client.batched(&key, change, client.deadline()).await;
         changed.map_err(|error| self.named(error))
     }
@@ -108,9 +109,24 @@ impl Counter {
     }
 }
 
+#[async_trait]
+pub(crate) trait CounterStore: Send + Sync {
+    /// Applies the changes in order, atomically and with a receipt, and gives the count before.
+    async fn change(
+        &self,
+        key: &str,
+        changes: &[&Delta],
+        attempt: &Attempt,
+        until: Instant,
+    ) -> Result<Count>;
+
+    /// Gives the count before the attempt if it ran, and otherwise makes sure that it never will.
+    async fn settle(&self, key: &str, attempt: &Attempt, until: Instant) -> Result<Option<Count>>;
+}
+
 /// What to add to a count. A take is negative.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Change(pub i64);
+pub(crate) struct Delta(pub i64);
 
 /// A counter's value, and `None` for a missing key.
 pub(crate) type Count = Option<i64>;
@@ -120,7 +136,7 @@ pub(crate) enum Changed {
     Refused(Count),
 }
 
-impl Change {
+impl Delta {
     /// The rule of a counter. `store/redis/scripts/counter.lua` is its twin.
     fn apply(self, count: &mut Count) -> Changed {
         let sum = count.unwrap_or(0) + self.0;
@@ -160,12 +176,12 @@ pub(crate) fn not_a_count() -> Error {
 }
 
 /// Every answer follows from the count before the batch, so that is all a store reports.
-fn answers(changes: &[&Change], mut count: Count) -> Answers<Change> {
-    let answer = |change: &&Change| Some(change.apply(&mut count));
+fn answers(changes: &[&Delta], mut count: Count) -> Answers<Delta> {
+    let answer = |change: &&Delta| Some(change.apply(&mut count));
     changes.iter().map(answer).collect()
 }
 
-impl Call for Change {
+impl Call for Delta {
     type Answer = Changed;
 
     fn lanes(batches: &Batches) -> &Lanes<Job<Self>> {

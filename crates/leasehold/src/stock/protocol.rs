@@ -1,9 +1,46 @@
 //! What a store is asked about a sale, and what it answers.
 
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
 use super::OrderState;
+use super::batch::Attempt;
 use super::cart::Cart;
 use super::record::Terms;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
+
+#[async_trait]
+pub(crate) trait StockStore: Send + Sync {
+    /// Creates the sale unless there is one, and gives the one that there is.
+    async fn create(&self, key: &str, sale: &Definition, until: Instant) -> Result<Definition>;
+
+    /// Applies one step of the rules, atomically, and gives an answer for each request.
+    async fn apply(
+        &self,
+        key: &str,
+        requests: &[&Request],
+        attempt: &Attempt,
+        until: Instant,
+    ) -> Result<Vec<Answer>>;
+
+    /// Makes sure that the attempt cannot run after a later one.
+    async fn stop(&self, _key: &str, _attempt: &Attempt, _until: Instant) -> Result<()> {
+        Ok(())
+    }
+
+    /// `None` if there is no such sale.
+    async fn read(&self, key: &str, part: Part<'_>, until: Instant) -> Result<Option<Extract>>;
+
+    /// Deletes the sale if it has this id.
+    async fn delete(&self, key: &str, id: i64, until: Instant) -> Result<()>;
+
+    /// Frees what deleted sales have left. Each step gets `timeout`.
+    async fn clear_deleted(&self, _timeout: Duration) -> Result<()> {
+        Ok(())
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verb {

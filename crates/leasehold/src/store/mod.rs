@@ -24,10 +24,9 @@ use self::url::Scheme;
 pub(crate) use self::url::StoreUrl;
 use crate::lock::Inbox;
 use crate::lock::protocol::{Answer, Channel, Request, Snapshot};
+use crate::stock::counter::CounterStore;
+use crate::stock::protocol::StockStore;
 use crate::update::protocol::UpdateStore;
-use crate::stock::batch::Attempt;
-use crate::stock::counter::{Change, Count};
-use crate::stock::protocol as sale;
 use crate::{Error, Result};
 
 /// A store, with one accessor for each tool. Keys arrive checked and with their prefix.
@@ -71,65 +70,9 @@ pub(crate) trait LockStore: Send + Sync {
     async fn list(&self, prefix: &str, timeout: Duration) -> Result<Vec<String>>;
 }
 
-#[async_trait]
-pub(crate) trait CounterStore: Send + Sync {
-    /// Applies the changes in order, atomically and with a receipt, and gives the count before.
-    async fn change(
-        &self,
-        key: &str,
-        changes: &[&Change],
-        attempt: &Attempt,
-        until: Instant,
-    ) -> Result<Count>;
-
-    /// Gives the count before the attempt if it ran, and otherwise makes sure that it never will.
-    async fn settle(&self, key: &str, attempt: &Attempt, until: Instant) -> Result<Option<Count>>;
-}
-
-#[async_trait]
-pub(crate) trait StockStore: Send + Sync {
-    /// Creates the sale unless there is one, and gives the one that there is.
-    async fn create(
-        &self,
-        key: &str,
-        sale: &sale::Definition,
-        until: Instant,
-    ) -> Result<sale::Definition>;
-
-    /// Applies one step of the rules, atomically, and gives an answer for each request.
-    async fn apply(
-        &self,
-        key: &str,
-        requests: &[&sale::Request],
-        attempt: &Attempt,
-        until: Instant,
-    ) -> Result<Vec<sale::Answer>>;
-
-    /// Makes sure that the attempt cannot run after a later one.
-    async fn stop(&self, _key: &str, _attempt: &Attempt, _until: Instant) -> Result<()> {
-        Ok(())
-    }
-
-    /// `None` if there is no such sale.
-    async fn read(
-        &self,
-        key: &str,
-        part: sale::Part<'_>,
-        until: Instant,
-    ) -> Result<Option<sale::Extract>>;
-
-    /// Deletes the sale if it has this id.
-    async fn delete(&self, key: &str, id: i64, until: Instant) -> Result<()>;
-
-    /// Frees what deleted sales have left. Each step gets `timeout`.
-    async fn clear_deleted(&self, _timeout: Duration) -> Result<()> {
-        Ok(())
-    }
-}
-
 fn locks_only(tool: &str) -> Error {
     Error::unsupported(format!(
-        "Redlock is for locks only; keep {tool} in one Redis, Sentinel, Cluster or SQL"
+        "Redlock keeps only locks; keep {tool} in another store"
     ))
 }
 

@@ -6,7 +6,10 @@ crate::everywhere!(
     a_counter_gives_only_what_it_has,
     racing_takes_get_exactly_what_there_is
 );
-crate::on_each_server!(a_count_that_another_program_wrote_is_used_or_refused);
+crate::on_each_server!(
+    counters_and_updates_share_a_key,
+    a_count_that_another_program_wrote_is_used_or_refused
+);
 
 async fn a_counter_gives_only_what_it_has(store: Store) {
     let client = connect(store.url()).await;
@@ -67,6 +70,23 @@ async fn racing_takes_get_exactly_what_there_is(store: Store) {
     let mut counts: Vec<_> = join_all(takes).await.into_iter().filter_map(left).collect();
     counts.sort();
     assert_eq!(counts, Vec::from_iter(0..400));
+}
+
+async fn counters_and_updates_share_a_key(store: Store) {
+    let (one, two) = (connect(store.url()).await, connect(store.url()).await);
+    let adding = async {
+        for _ in 0..50 {
+            one.counter("n").add(1).await.unwrap();
+        }
+    };
+    let updating = async {
+        for _ in 0..50 {
+            let add = |count: Option<u64>| count.unwrap_or(0) + 100;
+            two.update("n", add).await.unwrap();
+        }
+    };
+    tokio::join!(adding, updating);
+    assert_eq!(two.get::<u64>("n").await.unwrap(), Some(5050));
 }
 
 async fn a_count_that_another_program_wrote_is_used_or_refused(store: Store) {

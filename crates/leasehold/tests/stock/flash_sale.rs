@@ -27,14 +27,21 @@ impl Instance {
         let test = "flash_sale::ten_thousand_buyers_get_exactly_a_hundred_items_through_a_kill";
         let mut process = Command::new(std::env::current_exe().unwrap())
             .args(["--exact", test, "--nocapture"])
-            .envs([(AS_SERVICE, ""), ("PORT", "0"), ("LEASEHOLD_STORE", &store.url())])
+            .envs([
+                (AS_SERVICE, ""),
+                ("PORT", "0"),
+                ("LEASEHOLD_STORE", &store.url()),
+            ])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
         let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
         let url = lines.find_map(|line| Some(line.ok()?.split_once("listening on ")?.1.to_owned()));
-        Self { process, url: url.unwrap() }
+        Self {
+            process,
+            url: url.unwrap(),
+        }
     }
 }
 
@@ -78,12 +85,18 @@ impl Shop {
             return None;
         }
         if buyer < FIRST_EAGER_BUYER && !buyer.is_multiple_of(100) {
-            assert_eq!(self.post(buyer, buyer, &format!("{id}/cancel")).await, "cancelled");
+            assert_eq!(
+                self.post(buyer, buyer, &format!("{id}/cancel")).await,
+                "cancelled"
+            );
             return None;
         }
         assert_eq!(self.post(buyer, buyer, &format!("{id}/pay")).await, "sold");
         assert_eq!(self.post(buyer + 1, buyer, &id).await, "sold");
-        assert_eq!(self.post(buyer, buyer, &format!("{id}-again")).await, "one for each buyer");
+        assert_eq!(
+            self.post(buyer, buyer, &format!("{id}-again")).await,
+            "one for each buyer"
+        );
         Some(id)
     }
 }
@@ -108,10 +121,20 @@ async fn run_the_sale() {
     let mut told_sold = BTreeSet::new();
     for buyers in [0..FIRST_EAGER_BUYER, FIRST_EAGER_BUYER..BUYERS] {
         let visits = stream::iter(buyers).map(|buyer| shop.visit(buyer));
-        told_sold.extend(visits.buffer_unordered(64).collect::<Vec<_>>().await.into_iter().flatten());
+        told_sold.extend(
+            visits
+                .buffer_unordered(64)
+                .collect::<Vec<_>>()
+                .await
+                .into_iter()
+                .flatten(),
+        );
     }
 
-    let stock = shop.http.get(format!("{}/stock", shop.instances[1].url)).send();
+    let stock = shop
+        .http
+        .get(format!("{}/stock", shop.instances[1].url))
+        .send();
     let stock: serde_json::Value = stock.await.unwrap().json().await.unwrap();
     let expected = serde_json::json!({"total": 100, "available": 0, "held": 0, "sold": 100});
     assert_eq!(stock["items"]["tv"], expected);

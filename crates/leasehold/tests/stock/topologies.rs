@@ -199,7 +199,7 @@ async fn redlock_says_that_it_is_for_locks_only() {
         assert_fails(
             error.map_or(Ok(()), Err),
             ErrorKind::Unsupported,
-            "locks only",
+            "only locks",
         );
     }
 }

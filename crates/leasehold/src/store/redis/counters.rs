@@ -10,7 +10,7 @@ use super::topology::Topology;
 use super::{Redis, parse};
 use crate::clock::millis;
 use crate::stock::batch::{Attempt, SETTLED_FOR};
-use crate::stock::counter::{Change, Count, not_a_count, parse_count};
+use crate::stock::counter::{Count, Delta, not_a_count, parse_count};
 use crate::store::CounterStore;
 use crate::{Error, Result};
 
@@ -21,7 +21,7 @@ impl CounterStore for Redis {
     async fn change(
         &self,
         key: &str,
-        changes: &[&Change],
+        changes: &[&Delta],
         attempt: &Attempt,
         until: Instant,
     ) -> Result<Count> {

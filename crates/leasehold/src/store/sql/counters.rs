@@ -9,7 +9,7 @@ use super::sweep::Sweeper;
 use super::{Database, Statement};
 use crate::clock::millis;
 use crate::stock::batch::{Attempt, SETTLED_FOR};
-use crate::stock::counter::{Change, Count, parse_count};
+use crate::stock::counter::{Count, Delta, parse_count};
 use crate::store::CounterStore;
 use crate::{Error, ErrorKind, Result};
 
@@ -65,7 +65,7 @@ impl CounterStore for SqlCounters {
     async fn change(
         &self,
         key: &str,
-        changes: &[&Change],
+        changes: &[&Delta],
         attempt: &Attempt,
         until: Instant,
     ) -> Result<Count> {
@@ -79,7 +79,7 @@ impl CounterStore for SqlCounters {
         let row = found.rows.first();
         let stored = row.map_or(Ok(None), |row| row.optional_bytes(0))?;
         let before = stored.as_deref().map(parse_count).transpose()?;
-        let Some(after) = Change::outcome(changes, before) else {
+        let Some(after) = Delta::outcome(changes, before) else {
             turn.end().await;
             return Ok(before);
         };

@@ -13,17 +13,17 @@ mod statement;
 mod stock;
 mod sweep;
 mod target;
-mod updates;
 mod turn;
+mod updates;
 
 use std::sync::Arc;
 
 use tokio::time::{Instant, timeout_at};
 
 use self::connection::{Connection, Outcome};
+use self::counters::SqlCounters;
 pub(crate) use self::dialect::Dialect;
 pub(crate) use self::failure::Failure;
-use self::counters::SqlCounters;
 use self::locks::SqlLocks;
 use self::statement::Statement;
 use self::stock::SqlStock;

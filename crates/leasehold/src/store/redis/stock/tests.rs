@@ -10,7 +10,7 @@ use testkit::Server;
 use super::*;
 use crate::Level;
 use crate::stock::cart::MAX_QUANTITY;
-use crate::stock::counter::{Change, parse_count};
+use crate::stock::counter::{Delta, parse_count};
 use crate::stock::record::{ITEM, ORDER, RESTOCK, Record, buyer_entry, item_entry};
 use crate::stock::rules::Step;
 
@@ -297,11 +297,11 @@ fn the_script_follows_the_rule_of_a_counter() {
                 .as_ref()
                 .map(|text| parse_count(text.as_bytes()))
                 .transpose();
-            let changes: Vec<_> = amounts.into_iter().map(Change).collect();
+            let changes: Vec<_> = amounts.into_iter().map(Delta).collect();
             let (expected, after) = match before {
                 Ok(before) => (
                     before.map_or("missing".to_owned(), |count| count.to_string()),
-                    Change::outcome(&Vec::from_iter(&changes), before),
+                    Delta::outcome(&Vec::from_iter(&changes), before),
                 ),
                 Err(_) => ("invalid".to_owned(), None),
             };
