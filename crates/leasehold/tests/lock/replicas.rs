@@ -117,3 +117,38 @@ testkit::suite!([Sentinel]: replicas_work_through_a_hand_over);
 async fn replicas_work_on_a_cluster() {
     replicas_work_through_a_hand_over(Store::cluster_with_replicas()).await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_waiter_that_listens_on_a_demoted_primary_gets_no_grant_that_was_taken_back() {
+    let pair = Replicated::start();
+    let (old, new) = (&pair.primary, &pair.replica);
+    let client = connect(old.url()).await;
+    let holder = client.lock("job").lease(LONG).acquire().await.unwrap();
+    let waiter = queue_up(client.lock("job").lease(LONG).wait(ms(4000))).await;
+    eventually("the replica has the waiter's channel", async || {
+        let tickets: Vec<String> = new.cmd(&["HVALS", "job:leasehold{job}"]);
+        tickets.concat().contains(" pleasehold:")
+    })
+    .await;
+    pair.promote();
+    old.cmd::<()>(&["REPLICAOF", "127.0.0.1", &new.port().to_string()]);
+    eventually("the old primary follows", async || {
+        old.info("master_link_status").as_deref() == Some("up")
+    })
+    .await;
+
+    // The new primary counts no subscriber, but its replica passes messages on to one.
+    let rival = connect(new.url()).await;
+    rival.evict_now("job", holder.token()).await.unwrap();
+    let next = rival.lock("job").no_wait().acquire().await.unwrap();
+    let second = waiter.await.unwrap();
+    assert!(second.is_err(), "{second:?} beside {next:?}");
+}
+
+#[tokio::test]
+async fn a_dead_shard_does_not_refuse_the_option() {
+    let store = Store::start(Kind::Cluster);
+    store.primary_for("").kill();
+    let connected = Client::connect(&store.url_with("replicas=1")).await;
+    assert!(connected.is_ok(), "{connected:?}");
+}

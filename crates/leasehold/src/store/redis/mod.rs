@@ -33,6 +33,7 @@ use self::topology::Topology;
 use super::url::bad;
 use super::{CounterStore, LockStore, StockStore, Store, StoreUrl};
 use crate::lock::Inbox;
+use crate::tries::{PATIENCE, after};
 use crate::{Error, Result};
 
 /// A cluster that sends a request round and round is changing, so the caller should pause.
@@ -110,16 +111,17 @@ impl Redis {
         )
     }
 
-    /// Refuses `replicas=N` up front where WAIT is denied or renamed.
+    /// Refuses `replicas=N` up front where WAIT is denied or renamed. The node that is asked may be
+    /// a dead shard, or a primary about to be replaced, and that refuses nothing.
     async fn check_wait(&self, until: Instant) -> Result<()> {
         let mut wait = redis::cmd("WAIT");
         wait.arg(0).arg(1);
-        match self.send("", &wait, until).await {
+        match self.send("", &wait, until.min(after(PATIENCE))).await {
             Err(error) if !error.is_transient() => Err(error.context(format_args!(
                 "replicas={} needs the WAIT command",
                 self.replicas
             ))),
-            reply => reply.map(drop),
+            _ => Ok(()),
         }
     }
 

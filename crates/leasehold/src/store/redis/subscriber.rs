@@ -1,6 +1,6 @@
 //! The connection on which a node sends this client's notices.
 //!
-//! While it is open, a PUBLISH to the client's channel counts one receiver. That is how the
+//! While it is open, the node counts one subscriber on the client's channel. That is how the
 //! script tells a live waiter from one whose process has gone.
 
 use std::collections::HashSet;
@@ -76,7 +76,10 @@ impl Listener {
         match push.kind {
             PushKind::Message | PushKind::SMessage => {
                 match text(1).as_deref().and_then(Notice::decode) {
-                    Some(notice) if self.grants_count => drop(self.inbox.deliver(&notice)),
+                    // The token 0 says that the owner was passed over, as it listens on another node.
+                    Some(notice) if self.grants_count && notice.token != 0 => {
+                        self.inbox.deliver(&notice);
+                    }
                     Some(notice) => self.inbox.wake(&notice.owner),
                     None => {}
                 }

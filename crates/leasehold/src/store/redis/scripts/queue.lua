@@ -192,12 +192,18 @@ end
 
 -- Says whether the owner may still be there. A channel is 'p' or 's', for plain or sharded, and
 -- then its name. If we may not publish, the owner learns of the grant at its next renewal.
+--
+-- A message also reaches subscribers on replicas and on other nodes, whom this node does not count.
+-- So we count first, and an owner that is passed over is sent the token 0, which grants nothing.
 local function notify(t)
   if t.channel == '' then
     return true
   end
-  local command = string.sub(t.channel, 1, 1) == 's' and 'SPUBLISH' or 'PUBLISH'
-  return redis.pcall(command, string.sub(t.channel, 2), t.owner .. format(' %d %d', t.token, t.beat)) ~= 0
+  local sharded, channel = string.sub(t.channel, 1, 1) == 's', string.sub(t.channel, 2)
+  local present = redis.pcall('PUBSUB', sharded and 'SHARDNUMSUB' or 'NUMSUB', channel)[2] ~= 0
+  local notice = t.owner .. format(' %d %d', present and t.token or 0, t.beat)
+  redis.pcall(sharded and 'SPUBLISH' or 'PUBLISH', channel, notice)
+  return present
 end
 
 local function promote()
