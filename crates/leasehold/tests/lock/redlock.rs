@@ -153,3 +153,20 @@ async fn what_redlock_cannot_do_is_refused() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_wait_leaves_no_backlog_for_a_frozen_node() {
+    let store = Store::start(Kind::Redlock);
+    let client = connect(store.url()).await;
+    let tasks = || {
+        tokio::runtime::Handle::current()
+            .metrics()
+            .num_alive_tasks()
+    };
+    store.nodes()[0].freeze();
+    let holder = hold(&client, "job").await;
+    let waited = client.lock("job").wait(ms(6000)).acquire().await;
+    assert_fails(waited, ErrorKind::Busy, "held by");
+    drop((holder, client));
+    eventually("the background requests end", async || tasks() == 0).await;
+}

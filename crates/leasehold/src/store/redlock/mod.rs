@@ -70,6 +70,7 @@ impl Redlock {
             Voter::new(
                 address.clone(),
                 Redis::single(address.clone(), access.clone(), inbox.clone()),
+                max_lease,
             )
         };
         let redlock = Self {
@@ -103,7 +104,7 @@ impl Redlock {
             ..join.clone()
         });
         let mut poll = Poll::new(&self.voters, |voter| {
-            voter.vote(key, &join.owner, request.clone(), self.max_lease, until)
+            voter.vote(key, &join.owner, request.clone(), until)
         });
         let tokens = |poll: &Poll<(Answer, String)>| -> Vec<u64> {
             let token = |answer: &Answer| {

@@ -19,6 +19,7 @@ use crate::{Error, ErrorKind, Result};
 pub(super) struct Voter {
     pub address: Address,
     pub redis: Redis,
+    max_lease: Duration,
     by_owner: Lanes<BoxFuture<'static, ()>>,
 }
 
@@ -30,10 +31,11 @@ pub(super) struct Run {
 }
 
 impl Voter {
-    pub fn new(address: Address, redis: Redis) -> Arc<Self> {
+    pub fn new(address: Address, redis: Redis, max_lease: Duration) -> Arc<Self> {
         Arc::new(Self {
             address,
             redis,
+            max_lease,
             by_owner: Lanes::default(),
         })
     }
@@ -66,7 +68,6 @@ impl Voter {
         key: &str,
         owner: &str,
         join: Request,
-        max_lease: Duration,
         until: Instant,
     ) -> impl Future<Output = Result<(Answer, String)>> + use<> {
         let (voter, key) = (self.clone(), key.to_owned());
@@ -76,8 +77,8 @@ impl Voter {
             }
             let (answer, info) = voter.redis.join_with_info(&key, &join, until).await?;
             let run = voter.parse_run(&info)?;
-            if run.uptime < max_lease {
-                let [uptime, max_lease] = [run.uptime, max_lease].map(humantime::format_duration);
+            if run.uptime < voter.max_lease {
+                let [uptime, max_lease] = [run.uptime, voter.max_lease].map(humantime::format_duration);
                 let address = &voter.address;
                 return Err(Error::unavailable(format!(
                     "Redis at {address} restarted {uptime} ago, and has no vote until it has been up for max_lease ({max_lease})"
@@ -96,13 +97,19 @@ impl Voter {
         until: Instant,
     ) -> impl Future<Output = Result<Answer>> + use<> {
         let (voter, key) = (self.clone(), key.to_owned());
+        let is_removal = matches!(
+            call,
+            LockCall::Withdraw { .. } | LockCall::Step(Request::Leave { .. })
+        );
+        // A removal is worth sending late, until the ticket has run out by itself. Without that end,
+        // each poll of a waiter would leave a second's work behind for a silent node.
+        let useful_until = if is_removal {
+            after(self.max_lease)
+        } else {
+            until
+        };
         self.in_turn(owner, until, async move {
-            // A removal is worth sending even when its turn comes late.
-            let is_removal = matches!(
-                call,
-                LockCall::Withdraw { .. } | LockCall::Step(Request::Leave { .. })
-            );
-            if !is_removal && Instant::now() >= until {
+            if Instant::now() >= useful_until {
                 return Err(voter.silent());
             }
             voter
