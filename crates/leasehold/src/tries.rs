@@ -33,6 +33,7 @@ pub(crate) fn after(duration: Duration) -> Instant {
 
 pub(crate) struct Tries {
     deadline: Instant,
+    least_patience: Duration,
     patience: Duration,
     attempt_ends: Instant,
     pause: Duration,
@@ -48,6 +49,7 @@ impl Tries {
     pub fn ending_at(deadline: Instant) -> Self {
         Self {
             deadline,
+            least_patience: PATIENCE,
             patience: PATIENCE,
             attempt_ends: deadline,
             pause: Duration::ZERO,
@@ -57,12 +59,20 @@ impl Tries {
     }
 
     pub fn patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+        Self {
+            least_patience: patience,
+            patience,
+            ..self
+        }
     }
 
     /// Starts an attempt, and says when it must end.
     pub fn until(&mut self) -> Instant {
-        self.attempt_ends = after(self.patience).min(self.deadline);
+        // A connection that fell silent may stay so after the outage. However much patience has
+        // grown, half of the time is kept for trying another.
+        let half = self.deadline.saturating_duration_since(Instant::now()) / 2;
+        let patience = self.patience.min(half).max(self.least_patience);
+        self.attempt_ends = after(patience).min(self.deadline);
         self.attempt_ends
     }
 
@@ -130,5 +140,17 @@ impl Tries {
         use futures_util::TryFutureExt;
         self.repeat(|until| attempt(until).map_err(Error::harmless))
             .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn growing_patience_leaves_time_for_another_attempt() {
+        let mut tries = Tries::within(Duration::from_secs(3600)).patience(Duration::from_millis(1));
+        tries.patience = Duration::from_secs(7200);
+        assert!(tries.until() + Duration::from_secs(1000) < tries.deadline);
     }
 }
