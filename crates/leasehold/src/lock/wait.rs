@@ -104,7 +104,7 @@ impl Wish<'_> {
                 },
             };
 
-            let waiting = describe(name, &blocked);
+            let (mut waiting, heard) = (describe(name, &blocked), Instant::now());
             let end = match self.limit {
                 Limit::NoWait => return Err(waiter.give_up(&waiting).await),
                 Limit::Until(end) => end,
@@ -127,7 +127,13 @@ impl Wish<'_> {
                     }
                     waiter.beat = None;
                 },
-                () = sleep_until(end) => return Err(waiter.give_up(&waiting).await),
+                () = sleep_until(end) => {
+                    // The store's last word may be a third of a lease old.
+                    if let Some(holder) = waiting.holder.as_mut().filter(|holder| !holder.foreign) {
+                        holder.age += heard.elapsed();
+                    }
+                    return Err(waiter.give_up(&waiting).await);
+                }
                 () = sleep_until(look_again) => {}
             }
             last_seen = Some(waiting);
@@ -154,10 +160,11 @@ impl Waiter<'_> {
             limit,
             ..
         } = *self.wish;
+        let longest_outage = client.shared.timeout.max(term.length());
         let deadline = match limit {
             Limit::NoWait => after(client.shared.timeout),
             Limit::Until(end) => end.max(after(SHORTEST_REQUEST)),
-            Limit::Never => after(client.shared.timeout.max(term.length())),
+            Limit::Never => after(longest_outage),
         };
         let mut tries = Tries::ending_at(deadline).patience(term.patience().max(SHORTEST_REQUEST));
         loop {
@@ -176,7 +183,9 @@ impl Waiter<'_> {
                 channel: channel.address,
                 identity: self.wish.identity.clone(),
             };
-            match self.claim.join(join, tries.until()).await {
+            // Patience doubles, and in a long wait it would outlast the outage by as much again.
+            let until = tries.until().min(after(longest_outage));
+            match self.claim.join(join, until).await {
                 Ok(answer) => {
                     (self.beat, self.is_told) = (Some(beat), channel.pushes);
                     return Ok((answer, repeated.is_none()));

@@ -38,11 +38,10 @@ async fn a_held_lock_is_busy_and_says_who_holds_it(store: Store) {
         &who,
     );
     let began = Instant::now();
-    assert_fails(
-        b.lock("deploy").wait(SHORT).acquire().await,
-        ErrorKind::Busy,
-        &who,
-    );
+    let waited = b.lock("deploy").wait(SHORT).acquire().await;
+    let message = waited.as_ref().unwrap_err().to_string();
+    assert!(!message.ends_with("ms"), "the age is stale: {message}");
+    assert_fails(waited, ErrorKind::Busy, &who);
     assert!(began.elapsed() >= SHORT);
 
     wait_for_waiters(&b, "deploy", 0).await;
