@@ -9,6 +9,7 @@ mod lock;
 mod race;
 mod stock;
 mod topology;
+mod update;
 
 use std::time::Duration;
 
@@ -40,6 +41,8 @@ enum Group {
     Stock,
     /// Sentinel, Cluster and Redlock, beside one Redis
     Topology,
+    /// Updates of one key, beside retry loops
+    Update,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -58,6 +61,7 @@ async fn main() -> anyhow::Result<()> {
         match group {
             Group::Lock => lock::compare(&plan).await?,
             Group::Stock => stock::compare(&plan).await?,
+            Group::Update => update::compare(&plan).await?,
             Group::Topology => topology::compare(&plan).await?,
         }
     }

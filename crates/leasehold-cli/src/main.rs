@@ -9,6 +9,7 @@ mod context;
 mod duration;
 mod exit;
 mod job;
+mod lines;
 mod output;
 mod text;
 
@@ -37,6 +38,8 @@ enum Command {
     Evict(commands::evict::Evict),
     Counter(commands::counter::Counter),
     Stock(commands::stock::Stock),
+    Get(commands::get::Get),
+    Update(commands::update::Update),
     Completions(commands::completions::Completions),
 }
 
@@ -48,6 +51,8 @@ impl Command {
             Self::Evict(command) => command.execute(context).await,
             Self::Counter(command) => command.execute(context).await,
             Self::Stock(command) => command.execute(context).await,
+            Self::Get(command) => command.execute(context).await,
+            Self::Update(command) => command.execute(context).await,
             Self::Completions(command) => command.execute(),
         }
     }

@@ -3,6 +3,8 @@
 pub mod completions;
 pub mod counter;
 pub mod evict;
+pub mod get;
 pub mod run;
 pub mod status;
 pub mod stock;
+pub mod update;

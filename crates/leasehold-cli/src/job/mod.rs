@@ -27,6 +27,7 @@ use leasehold::{Client, ErrorKind, Lease, Lock};
 
 pub use self::helper::run_helper;
 use self::nesting::Tokens;
+pub use self::nesting::enclosing_run;
 pub use self::options::Options;
 use self::signals::Signals;
 use self::supervisor::Supervisor;

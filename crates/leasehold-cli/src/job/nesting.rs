@@ -12,6 +12,19 @@ const TOKEN_VARIABLE: &str = "LEASEHOLD_TOKEN";
 /// A JSON object with the token of every lock that the command runs under.
 const TOKENS_VARIABLE: &str = "LEASEHOLD_TOKENS";
 
+/// The lock and the token of the innermost `run` around this process.
+pub fn enclosing_run() -> Result<(String, u64), Failure> {
+    let token = env::var(TOKEN_VARIABLE)
+        .ok()
+        .and_then(|token| token.trim().parse().ok());
+    env::var(NAME_VARIABLE).ok().zip(token).ok_or_else(|| {
+        Failure::new(
+            Exit::USAGE,
+            format!("there is no token to fence with: use this inside `leasehold run`, or pass on its {NAME_VARIABLE} and {TOKEN_VARIABLE}"),
+        )
+    })
+}
+
 pub struct Tokens(BTreeMap<String, u64>);
 
 impl Tokens {
@@ -22,10 +35,7 @@ impl Tokens {
             .and_then(|json| serde_json::from_str(&json).ok());
         let mut tokens = Self(all.unwrap_or_default());
         // These two may be all that was passed on through ssh or sudo.
-        let token = env::var(TOKEN_VARIABLE)
-            .ok()
-            .and_then(|token| token.parse().ok());
-        if let (Ok(name), Some(token)) = (env::var(NAME_VARIABLE), token) {
+        if let Ok((name, token)) = enclosing_run() {
             tokens.insert(&name, token);
         }
         tokens

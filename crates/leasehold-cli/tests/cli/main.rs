@@ -10,3 +10,4 @@ mod sandbox;
 mod signals;
 mod stock;
 mod terminal;
+mod update;

@@ -1,0 +1,108 @@
+//! `leasehold update`: passes a key's value through a command, and loses no other writer's change.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+
+use clap::Args;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, Command};
+
+use crate::context::Context;
+use crate::exit::{Exit, Failure, Outcome};
+use crate::job;
+use crate::lines::Lines;
+
+/// The largest value, and the newline after it.
+const MAX_OUTPUT_BYTES: u64 = (1 << 20) + 1;
+
+/// Change a key's value through a command, which may run more than once
+///
+/// The command gets the old value on stdin, which is empty for a missing key, and prints the new
+/// one. If somebody else writes the key meanwhile, the command runs again, so it should have no
+/// other effect. If it fails, nothing changes. The value that was stored is printed.
+#[derive(Args)]
+pub struct Update {
+    /// The key
+    key: String,
+
+    /// Exit with 76 if a later holder of the enclosing run's lock has reached the key
+    #[arg(long)]
+    fenced: bool,
+
+    #[command(flatten)]
+    lines: Lines,
+
+    /// The command and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+impl Update {
+    pub async fn execute(self, context: &Context) -> Outcome {
+        let fence = self.fenced.then(job::enclosing_run).transpose()?;
+        let client = context.client().await?;
+        let mut update = client
+            .update_async(&self.key, |old| self.filter(old))
+            .no_timeout();
+        if let Some((lock, token)) = fence {
+            update = update.fenced_by(lock, token);
+        }
+        self.lines.print(update.await??)?;
+        Ok(Exit::SUCCESS)
+    }
+
+    /// One run of the command.
+    async fn filter(&self, old: Option<Vec<u8>>) -> Result<Vec<u8>, Failure> {
+        let mut child = self.spawn()?;
+        let (Some(mut stdin), Some(stdout)) = (child.stdin.take(), child.stdout.take()) else {
+            return Err(Failure::new(Exit::INTERNAL, "the command has no pipes"));
+        };
+        let input = self.lines.shown(old.unwrap_or_default());
+        // A command need not read its input, so nothing waits for this.
+        tokio::spawn(async move { stdin.write_all(&input).await });
+
+        let mut output = Vec::new();
+        let read = stdout
+            .take(MAX_OUTPUT_BYTES + 1)
+            .read_to_end(&mut output)
+            .await;
+        if read.map_err(|error| Failure::system("read the command's output", error))? as u64
+            > MAX_OUTPUT_BYTES
+        {
+            return Err(self.unchanged(Exit::USAGE, "printed more than the limit of 1 MiB"));
+        }
+        let status = child.wait().await;
+        let status = status.map_err(|error| Failure::system("wait for the command", error))?;
+        let exit = match (status.code(), status.signal()) {
+            (Some(0), _) => return Ok(self.lines.stored(output)),
+            (Some(code), _) => Exit::Code(code as u8),
+            (None, signal) => Exit::signalled(signal.unwrap_or(0)),
+        };
+        Err(self.unchanged(exit, &format!("exited with {}", exit.code())))
+    }
+
+    fn spawn(&self) -> Result<Child, Failure> {
+        let program = &self.command[0];
+        let mut command = Command::new(program);
+        command.args(&self.command[1..]).kill_on_drop(true);
+        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        child.map_err(|error| match error.kind() {
+            ErrorKind::NotFound if program.to_string_lossy().contains(' ') => self.unchanged(
+                Exit::NO_SUCH_COMMAND,
+                "was not found (to run a shell line, put sh -c before it)",
+            ),
+            ErrorKind::NotFound => self.unchanged(Exit::NO_SUCH_COMMAND, "was not found"),
+            _ => self.unchanged(Exit::CANNOT_RUN, &format!("cannot be run: {error}")),
+        })
+    }
+
+    fn unchanged(&self, exit: Exit, what_happened: &str) -> Failure {
+        let (program, key) = (&self.command[0], &self.key);
+        Failure::new(
+            exit,
+            format_args!("command {program:?} {what_happened}; key {key:?} is unchanged"),
+        )
+    }
+}
