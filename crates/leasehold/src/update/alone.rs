@@ -40,7 +40,7 @@ where
             let old = draft.value()?;
             let decision = draft.apply(retry.run(change(old)).await?)?;
             draft.stage(&mut *attempt)?;
-            retry.pace.turns.committing();
+            retry.pace.turns.committing(false);
             let committed = retry.commit(&mut *attempt).await?;
             Ok(Ending::Committed(decision).or_conflict(committed))
         }

@@ -3,7 +3,8 @@
 //!
 //! The closures run in a task of the key's own, so a caller that is cancelled, or just not polled,
 //! holds up nobody. Callers that arrive during the read join the attempt. That is sound because
-//! no answer is given before the commit has shown that the value read was still current.
+//! no answer is given before the commit has shown that the value read was still current. For the
+//! same reason a client whose turn it is can let each commit do the next batch's read.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -15,15 +16,18 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::budget::Budget;
 use super::draft::Draft;
 use super::fence::{Fence, Fences, Standing};
-use super::protocol::{Attempt, Times, UpdateStore};
+use super::protocol::{Attempt, Stored, Times, UpdateStore};
 use super::request::Plan;
 use super::retry::{Ending, Pace, SHORTEST_REQUEST};
 use super::{Decision, Value};
 use crate::lanes::Lane;
 use crate::sync::Mutex;
+use crate::tries::{PATIENCE, after};
 use crate::{Error, ErrorKind, Result};
 
 const JOBS_A_BATCH: usize = 1024;
+/// How often a batch that has kept its turn yields to the callers that it has just answered.
+const YIELDS_FOR_CALLERS: usize = 3;
 
 type Outcome = Result<Box<dyn Any + Send>>;
 type Closure = Box<dyn FnMut(&mut Draft) -> Outcome + Send>;
@@ -80,6 +84,7 @@ pub(super) async fn update<T: Value, D: Decision<T>>(
             store,
             lane,
             jobs: Vec::new(),
+            next: None,
         };
         tokio::spawn(batch.drain());
     }
@@ -114,6 +119,8 @@ struct Batch {
     lane: Lane<Job>,
     pace: Pace,
     jobs: Vec<Job>,
+    /// An attempt that the last commit has begun.
+    next: Option<(Stored, Box<dyn Attempt>)>,
 }
 
 impl Batch {
@@ -123,7 +130,7 @@ impl Batch {
             let Some(deadline) = self.budgets(|budget| budget.deadline).min() else {
                 match self.lane.next_batch(JOBS_A_BATCH) {
                     Some(jobs) => self.jobs = jobs,
-                    None => return,
+                    None => break,
                 }
                 continue;
             };
@@ -133,8 +140,33 @@ impl Batch {
                 continue;
             };
             let ending = self.attempt(horizon).await;
+            let callers = self.jobs.len();
             self.conclude(&ending, horizon);
             let _ = self.pace.note(ending).await;
+            if self.pace.turns.has_turn() {
+                self.await_callers(callers).await;
+            }
+        }
+        drop(self.pace);
+        if let Some((_, mut unused)) = self.next {
+            let until = after(PATIENCE);
+            unused
+                .abandon(Times {
+                    until,
+                    deadline: until,
+                })
+                .await;
+        }
+    }
+
+    /// Callers that update in a loop are back as soon as they have been polled.
+    async fn await_callers(&mut self, expected: usize) {
+        for _ in 0..YIELDS_FOR_CALLERS {
+            if self.jobs.len() >= expected {
+                return;
+            }
+            tokio::task::yield_now().await;
+            self.gather();
         }
     }
 
@@ -158,15 +190,19 @@ impl Batch {
 
     async fn attempt(&mut self, horizon: Instant) -> Result<Ending<()>> {
         let with_fences = self.jobs.iter().any(|job| job.fence.is_some());
-        let times = Times {
-            until: self.pace.until(horizon),
-            deadline: horizon,
+        let (stored, mut attempt) = match self.next.take().filter(|_| !with_fences) {
+            Some(next) => next,
+            None => {
+                let times = Times {
+                    until: self.pace.until(horizon),
+                    deadline: horizon,
+                };
+                self.store
+                    .clone()
+                    .begin(self.lane.key(), with_fences, times)
+                    .await?
+            }
         };
-        let begun = self
-            .store
-            .clone()
-            .begin(self.lane.key(), with_fences, times);
-        let (stored, mut attempt) = begun.await?;
         self.gather();
         if with_fences && self.raise_a_fence(stored.fences.as_deref(), &mut *attempt)? {
             // A token that may have been stored is simply looked for again.
@@ -186,8 +222,14 @@ impl Batch {
         });
         draft.stage(&mut *attempt)?;
         let horizon = self.budgets(Budget::fresh_horizon).max().unwrap_or(horizon);
-        self.pace.turns.committing();
+        let goes_on = self.pace.turns.committing(self.jobs.len() > 1) && !with_fences;
+        if goes_on {
+            attempt.read_ahead();
+        }
         let committed = self.pace.commit(&mut *attempt, horizon).await?;
+        if goes_on && committed {
+            self.next = attempt.reopen().map(|stored| (stored, attempt));
+        }
         Ok(Ending::Committed(()).or_conflict(committed))
     }
 

@@ -90,9 +90,19 @@ pub(crate) trait Commit: Send {
     async fn settle(&mut self, until: Instant) -> Result<Fate>;
 }
 
+#[async_trait]
 pub(crate) trait Attempt: Commit {
     /// At most one write is staged.
     fn stage(&mut self, write: Write) -> Result<()>;
+
+    /// Asks the commit to begin the next attempt as well, in the same round trip and with no fences.
+    fn read_ahead(&mut self);
+
+    /// After such a commit has succeeded, turns into that attempt if the store could begin it.
+    fn reopen(&mut self) -> Option<Stored>;
+
+    /// Ends an attempt that nobody needs, more cheaply than dropping it.
+    async fn abandon(&mut self, _times: Times) {}
 }
 
 /// A Redis command, with the keys that are among its words.

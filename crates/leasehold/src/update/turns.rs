@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
@@ -19,33 +19,46 @@ const LOSSES_BEFORE_QUEUEING: u32 = 2;
 const TURN_LEASE: Duration = Duration::from_secs(1);
 /// For this long after it last met a rival, a client does not jump the queue.
 const HOT_FOR: Duration = Duration::from_millis(250);
+/// A second conflict this soon after the first makes a key hot, even with wins in between.
+const WARM_FOR: Duration = Duration::from_millis(50);
+/// A client with more callers coming keeps its turn for a share of this, among those that wait.
+/// Passing a turn on costs a round trip in which nothing is committed.
+const ROUND: Duration = Duration::from_millis(90);
+const LONGEST_TURN: Duration = Duration::from_millis(15);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// The resolution of tokio's timer.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 const MAX_HOT_KEYS: usize = 4096;
 const TURN_MARK: &str = "#leasehold-turn";
 
-/// The keys that this client has lately had to fight for, and until when each counts as hot.
+#[derive(Clone, Copy, PartialEq)]
+enum Heat {
+    /// One conflict.
+    Warm,
+    Hot,
+}
+
+/// The keys that this client has lately had to fight for, and until when that counts.
 #[derive(Default)]
-pub(super) struct HotKeys(Mutex<HashMap<String, Instant>>);
+pub(super) struct HotKeys(Mutex<HashMap<String, (Heat, Instant)>>);
 
 impl HotKeys {
     pub fn contains(&self, key: &str) -> bool {
-        let keys = self.0.lock();
-        keys.get(key).is_some_and(|until| Instant::now() < *until)
+        self.heat(key) == Some(Heat::Hot)
     }
 
-    fn set(&self, key: &str, until: Instant) {
-        let mut keys = self.0.lock();
+    fn heat(&self, key: &str) -> Option<Heat> {
+        let (heat, until) = *self.0.lock().get(key)?;
+        (Instant::now() < until).then_some(heat)
+    }
+
+    fn set(&self, key: &str, heat: Heat, lasts: Duration) {
+        let (mut keys, now) = (self.0.lock(), Instant::now());
         if keys.len() >= MAX_HOT_KEYS {
-            let now = Instant::now();
-            keys.retain(|_, until| now < *until);
+            keys.retain(|_, (_, until)| now < *until);
         }
-        let has_room = keys.len() < MAX_HOT_KEYS;
-        match keys.get_mut(key) {
-            Some(known) => *known = until,
-            None if has_room => _ = keys.insert(key.to_owned(), until),
-            None => {}
+        if keys.len() < MAX_HOT_KEYS || keys.contains_key(key) {
+            keys.insert(key.to_owned(), (heat, now + lasts));
         }
     }
 }
@@ -55,6 +68,9 @@ pub(super) struct Turns {
     client: Client,
     key: String,
     turn: Option<Lease>,
+    turn_ends: Instant,
+    /// Whether the turn outlasts the present commit.
+    keeps_turn: bool,
     /// Conflicts since the last commit.
     losses: u32,
     /// Whether one of them came in spite of a turn.
@@ -70,6 +86,8 @@ impl Turns {
             client: client.clone(),
             key: key.to_owned(),
             turn: None,
+            turn_ends: Instant::now(),
+            keeps_turn: false,
             losses: 0,
             lost_a_turn: false,
             queue_failed: false,
@@ -104,15 +122,18 @@ impl Turns {
 
     async fn queue(&mut self, wait: Duration) {
         let (client, key) = (self.client.clone(), self.key.clone());
-        let met_rival = Arc::new(AtomicBool::new(self.losses > 0));
-        let waited = met_rival.clone();
+        let waiters = Arc::new(AtomicU32::new(0));
+        let seen = waiters.clone();
         let mut lock = self
             .client
             .lock(turn_name(&self.key, &self.client.shared.prefix))
             .lease(TURN_LEASE)
-            .on_wait(move |_| {
-                waited.store(true, Relaxed);
-                client.shared.updates.hot.set(&key, after(TURN_LEASE));
+            .on_wait(move |waiting| {
+                seen.store(
+                    u32::try_from(waiting.waiters.max(1)).unwrap_or(u32::MAX),
+                    Relaxed,
+                );
+                client.shared.updates.hot.set(&key, Heat::Hot, TURN_LEASE);
             });
         // A wait with no end must not ride out an outage with no end.
         if wait < Duration::from_secs(365 * 24 * 3600) {
@@ -122,37 +143,56 @@ impl Turns {
         match lock.acquire().await {
             Ok(turn) => {
                 self.turn = Some(turn);
-                if met_rival.load(Relaxed) {
-                    hot.set(&self.key, after(HOT_FOR));
+                let waiters = waiters.load(Relaxed);
+                self.turn_ends = after((ROUND / waiters.max(1)).min(LONGEST_TURN));
+                if waiters > 0 {
+                    hot.set(&self.key, Heat::Hot, HOT_FOR);
                 }
             }
             Err(error) => {
                 tracing::debug!(%error, "updating out of turn");
                 self.queue_failed = true;
                 if error.kind() != ErrorKind::Busy {
-                    hot.set(&self.key, Instant::now());
+                    hot.set(&self.key, Heat::Warm, Duration::ZERO);
                 }
             }
         }
     }
 
-    /// Passes the turn on as the commit leaves: the next writer's read cannot overtake it. A writer
-    /// that has lost in its turn keeps the next one to the end.
-    pub fn committing(&mut self) {
-        if !self.lost_a_turn && self.turn.take().is_some() {
-            // It stands only if the commit fails.
-            self.lost_a_turn = true;
+    /// Says whether a writer that `expects_more` keeps its turn after the commit that it sends now.
+    ///
+    /// If not, the turn is passed on as the commit leaves, since the next writer's read takes longer
+    /// to arrive. A writer that has lost in its turn holds the next one until it has won.
+    pub fn committing(&mut self, expects_more: bool) -> bool {
+        let has_turn = self.turn.is_some();
+        self.keeps_turn = has_turn && expects_more && Instant::now() < self.turn_ends;
+        if !self.keeps_turn && !self.lost_a_turn {
+            self.turn = None;
         }
+        // It stands only if the commit fails.
+        self.lost_a_turn |= has_turn;
+        self.keeps_turn
     }
 
     pub fn lost(&mut self) {
         crate::meter::count("leasehold_update_conflicts_total");
         self.losses += 1;
+        let hot = &self.client.shared.updates.hot;
+        match hot.heat(&self.key) {
+            None => hot.set(&self.key, Heat::Warm, WARM_FOR),
+            Some(_) => hot.set(&self.key, Heat::Hot, HOT_FOR),
+        }
     }
 
     pub fn won(&mut self) {
         (self.losses, self.lost_a_turn, self.queue_failed) = (0, false, false);
-        self.turn = None;
+        if !self.keeps_turn {
+            self.turn = None;
+        }
+    }
+
+    pub fn has_turn(&self) -> bool {
+        self.turn.is_some()
     }
 }
 

@@ -127,3 +127,56 @@ async fn a_program_that_knows_nothing_of_turns_loses_nothing_either() {
     other.await.unwrap();
     assert_eq!(count(&client, "n").await, Some(2200));
 }
+
+/// Commits that also begin the next attempt are among those whose replies are lost.
+async fn busy_clients_lose_no_update_when_connections_keep_breaking(store: Store) {
+    let links = [(); 3].map(|()| store.link());
+    links.iter().for_each(|link| link.delay(ms(1)));
+    let clients = join_all(links.iter().map(|link| connect(link.url()))).await;
+    let breaks = async {
+        for link in links.iter().cycle() {
+            let trap = link.drop_reply_to(commit_of(&store));
+            while !trap.sprung() {
+                tokio::time::sleep(ms(5)).await;
+            }
+        }
+    };
+    tokio::select! {
+        () = count_together(&clients, "n", 6, 60) => {}
+        () = breaks => unreachable!(),
+    }
+}
+
+testkit::suite!([Redis, Cluster, Postgres, Mysql]: busy_clients_lose_no_update_when_connections_keep_breaking);
+
+#[tokio::test]
+async fn a_client_that_runs_out_of_callers_ends_its_turn_and_its_watch() {
+    const TURN: &str = "n#leasehold-turn{n}";
+    let store = Store::start(Kind::Redis);
+    let (client, url) = (connect(store.url()).await, store.url());
+    let runs = Runs::default();
+    let loses_twice = move |n| {
+        runs.next();
+        if runs.count() <= 2 {
+            meddle(&url, "n", &[Change::Set(0)]);
+        }
+        add_one(n)
+    };
+    // Two callers share a commit in their turn, so it reads ahead for callers that never come.
+    let (first, second) = (client.update("n", loses_twice), client.update("n", add_one));
+    let counts = tokio::try_join!(biased; first.into_future(), second.into_future());
+    assert_eq!(counts.unwrap(), (1, 2));
+    let is_open = |key: &String| {
+        key.contains(":receipt:")
+            && store.redis::<Option<String>>(key, &["GET", key]).as_deref() == Some("open")
+    };
+    eventually("the turn and the unused attempt have ended", async || {
+        client.status(TURN).await.unwrap().holders.is_empty() && !store.keys().iter().any(is_open)
+    })
+    .await;
+    store.redis::<()>("n", &["INCR", "n"]);
+    assert_eq!(
+        client.update("other", add_one).attempts(1).await.unwrap(),
+        1
+    );
+}

@@ -11,14 +11,34 @@ use super::script::{StaticScript, script};
 use super::watch::Watch;
 use super::{Redis, parse};
 use crate::update::protocol::{
-    Attempt, MAX_VALUE_BYTES, Stored, Times, UpdateStore, Watched, Words, Write,
+    Attempt, Commit, MAX_VALUE_BYTES, Stored, Times, UpdateStore, Watched, Words, Write,
 };
 use crate::{Error, Reply, Result};
 
 static GET: StaticScript = script!("get.lua");
+pub(super) static SETTLE: StaticScript = script!("settle.lua");
 
 fn fences_key(key: &str) -> String {
     side_key(key, ":fences")
+}
+
+/// Unlike GET, these do not fetch all of a value that is too large.
+fn value_reads(key: &str) -> Vec<Cmd> {
+    let (mut start, mut exists) = (cmd("GETRANGE"), cmd("EXISTS"));
+    start.arg(key).arg(0).arg(MAX_VALUE_BYTES);
+    exists.arg(key);
+    vec![start, exists]
+}
+
+/// What they say. The outer `None` is a key that is empty, or was created between the two.
+fn value_of(replies: &mut impl Iterator<Item = Value>) -> Result<Option<Option<Vec<u8>>>> {
+    let start: Vec<u8> = parse(replies.next().unwrap_or_default())?;
+    let exists: bool = parse(replies.next().unwrap_or_default())?;
+    Ok(match (start.is_empty(), exists) {
+        (false, _) => Some(Some(start)),
+        (true, false) => Some(None),
+        (true, true) => None,
+    })
 }
 
 #[async_trait]
@@ -37,24 +57,18 @@ impl UpdateStore for Redis {
     ) -> Result<(Stored, Box<dyn Attempt>)> {
         self.check_slot(key, key)?;
         let mut keys = vec![key.to_owned()];
-        let mut reads = vec![cmd("GETRANGE"), cmd("EXISTS")];
-        reads[0].arg(key).arg(0).arg(MAX_VALUE_BYTES);
-        reads[1].arg(key);
+        let mut reads = value_reads(key);
         if with_fences {
             keys.push(fences_key(key));
             reads.push(Cmd::get(&keys[1]));
         }
         let (mut watch, replies) = Watch::begin(self, keys, &reads, times).await?;
         let mut replies = replies.into_iter();
-        let mut next = || replies.next().unwrap_or_default();
-        let (start, exists): (Vec<u8>, bool) = (parse(next())?, parse(next())?);
-        let fences = parse(next())?;
-        let value = match (start.is_empty(), exists) {
-            (false, _) => Some(start),
-            (true, false) => None,
-            // It is empty, or was created between the two reads.
-            (true, true) => parse(watch.read(&Cmd::get(key), &[], times.until).await?)?,
+        let value = match value_of(&mut replies)? {
+            Some(value) => value,
+            None => parse(watch.read(&Cmd::get(key), &[], times.until).await?)?,
         };
+        let fences = parse(replies.next().unwrap_or_default())?;
         Ok((Stored { value, fences }, Box::new(watch)))
     }
 
@@ -71,7 +85,25 @@ impl UpdateStore for Redis {
     }
 }
 
+#[async_trait]
 impl Attempt for Watch {
+    fn read_ahead(&mut self) {
+        self.read_ahead = value_reads(self.key());
+    }
+
+    fn reopen(&mut self) -> Option<Stored> {
+        let value = value_of(&mut self.next()?.into_iter()).ok()??;
+        Some(Stored {
+            value,
+            fences: None,
+        })
+    }
+
+    /// An empty commit ends the watches and deletes the receipt, and the connection is kept.
+    async fn abandon(&mut self, times: Times) {
+        let _ = self.commit(times).await;
+    }
+
     fn stage(&mut self, write: Write) -> Result<()> {
         let mut command = Cmd::new();
         let key = self.key();

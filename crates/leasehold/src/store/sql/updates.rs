@@ -38,6 +38,8 @@ struct Swap {
     /// The database's time at the read, and ours before it.
     read_at: (u64, Moment),
     staged: Option<(Column, Option<Vec<u8>>)>,
+    /// The version that the commit has written, if its reply came.
+    written: Option<i64>,
     receipt: String,
     /// On the database's clock. It is also the last moment at which the commit may create the row.
     receipt_expires_ms: u64,
@@ -111,6 +113,7 @@ impl UpdateStore for SqlUpdates {
             had_fences: stored.fences.is_some(),
             read_at: (now_ms, asked),
             staged: None,
+            written: None,
             receipt: random_id()?,
             receipt_expires_ms: 0,
         };
@@ -119,6 +122,21 @@ impl UpdateStore for SqlUpdates {
 }
 
 impl Attempt for Swap {
+    /// There is nothing to read: the row is as the commit left it, or the next commit fails.
+    fn read_ahead(&mut self) {}
+
+    fn reopen(&mut self) -> Option<Stored> {
+        let (Column::Value, value) = self.staged.take()? else {
+            return None;
+        };
+        self.version = Some(self.written.take()?);
+        self.receipt = random_id().ok()?;
+        Some(Stored {
+            value,
+            fences: None,
+        })
+    }
+
     fn stage(&mut self, write: Write) -> Result<()> {
         self.staged = Some(match write {
             Write::Set(value) | Write::Recreate(value) => (Column::Value, Some(value.to_vec())),
@@ -154,11 +172,11 @@ impl Swap {
             .map_err(|error| Error::unsupported(error.to_string()))
     }
 
-    fn swap(&self, column: Column, bytes: Option<&[u8]>) -> Result<Statement> {
+    fn swap(&self, column: Column, bytes: Option<&[u8]>, version: i64) -> Statement {
         // A key that has been fenced keeps its row for good, or an earlier holder could recreate it.
         let stays = bytes.is_some() || self.had_fences;
         let expires_ms = (!stays).then_some(self.receipt_expires_ms + DELETED_ROW_LASTS_MS);
-        let (key, version) = (self.key.as_str().into(), Self::new_version()?.into());
+        let (key, version) = (self.key.as_str().into(), version.into());
         let column = match column {
             Column::Value => "value",
             Column::Fences => "fences",
@@ -188,7 +206,7 @@ impl Swap {
                     ],
                 ),
         };
-        Ok(statement.push(
+        statement.push(
             "INSERT INTO leasehold_receipts (name, outcome, expires_ms) \
              SELECT ?, 1, ? FROM leasehold_values WHERE name = ? AND version = ?; COMMIT",
             &[
@@ -197,7 +215,7 @@ impl Swap {
                 key,
                 version,
             ],
-        ))
+        )
     }
 
     /// Makes sure that the commit cannot run any more, waiting for it if it is running.
@@ -245,13 +263,17 @@ impl Commit for Swap {
             let version = rows.first().map(|row| row.optional_int(0)).transpose()?;
             return Ok(version.flatten() == self.version);
         };
+        let version = Self::new_version()?;
         let outcomes = self
-            .run(self.swap(*column, bytes.as_deref())?, until)
+            .run(self.swap(*column, bytes.as_deref(), version), until)
             .await?;
         self.store.tidy();
         // They are those of BEGIN, the swap, the receipt and COMMIT.
         match &outcomes[..] {
-            [_, _, receipt, _] => Ok(receipt.affected == 1),
+            [_, _, receipt, _] => {
+                self.written = (receipt.affected == 1).then_some(version);
+                Ok(self.written.is_some())
+            }
             _ => Err(Error::new(
                 crate::ErrorKind::Unknown,
                 "the database cut its reply short",

@@ -170,7 +170,7 @@ impl Transaction {
         if result.is_err() {
             self.watched.discard();
         }
-        self.retry.pace.turns.committing();
+        self.retry.pace.turns.committing(false);
         if !self.retry.commit(&mut *self.watched).await? {
             return Ok(Ending::Conflict);
         }

@@ -7,29 +7,26 @@
 //! A cluster serves a command with several keys only where all of them exist. So while a slot
 //! moves, watching the receipt and a key together keeps us from reading that key on the wrong node.
 
+mod commit;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
-use async_trait::async_trait;
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, Pipeline, Value, cmd};
 use tokio::time::Instant;
 
 use super::fault::Fault;
 use super::keys::{side_key, slot};
-use super::script::{StaticScript, script};
 use super::topology::Topology;
-use super::{Redis, Route, parse};
+use super::{Redis, Route};
 use crate::clock::{Moment, millis};
 use crate::id::random_id;
 use crate::name::check_braces;
 use crate::store::pool::Pooled;
 use crate::sync::Mutex;
-use crate::update::protocol::{Commit, Fate, RECEIPT_MARGIN, Times, receipt_life};
-use crate::{Error, ErrorKind, Result};
-
-static SETTLE: StaticScript = script!("settle.lua");
+use crate::update::protocol::{Times, receipt_life};
+use crate::{Error, Result};
 
 /// What the transactions on one node leave for the next.
 #[derive(Default)]
@@ -54,6 +51,10 @@ pub(super) struct Watch {
     pub queued: Vec<Cmd>,
     /// What the queued commands gave.
     pub replies: Option<Vec<Result<Value>>>,
+    /// Reads with which the commit is to begin another transaction on the same keys.
+    pub read_ahead: Vec<Cmd>,
+    /// The receipt of that transaction, and what they gave.
+    next: Option<(String, Vec<Value>)>,
 }
 
 impl Redis {
@@ -81,13 +82,7 @@ impl Watch {
         Times { until, deadline }: Times,
     ) -> Result<(Self, Vec<Value>)> {
         let key = &keys[0];
-        let receipt = side_key(key, &format!(":receipt:{}", random_id()?));
-        let (mut open, mut watch) = (cmd("SET"), cmd("WATCH"));
-        open.arg(&receipt)
-            .arg("open")
-            .arg("PX")
-            .arg(millis(receipt_life(deadline)));
-        watch.arg(&receipt).arg(&keys);
+        let (receipt, [open, watch]) = opening(&keys, deadline)?;
         let commands: Vec<_> = [&open, &watch].into_iter().chain(reads).collect();
         let begun = redis.routed(key, until, |route| open_on(route, &commands, until));
         let (route, connection, replies) = begun.await.map_err(Error::harmless)?;
@@ -100,8 +95,18 @@ impl Watch {
             receipt_lasts: Moment::now(),
             queued: Vec::new(),
             replies: None,
+            read_ahead: Vec::new(),
+            next: None,
         };
         Ok((watch, replies))
+    }
+
+    /// Turns into the transaction that the commit has begun, and gives what that has read.
+    pub fn next(&mut self) -> Option<Vec<Value>> {
+        let (receipt, reads) = self.next.take()?;
+        (self.receipt, self.replies) = (receipt, None);
+        self.queued.clear();
+        Some(reads)
     }
 
     pub fn key(&self) -> &str {
@@ -172,124 +177,18 @@ impl Watch {
             }
         }
     }
-
-    /// MULTI..EXEC, and how many commands come before the queued ones.
-    fn transaction(&self, life: Duration) -> (Pipeline, usize) {
-        let mut pipeline = redis::pipe();
-        if self.route.asking {
-            // It holds until the EXEC.
-            pipeline.cmd("ASKING");
-        }
-        pipeline.cmd("MULTI");
-        match self.queued.is_empty() {
-            true => pipeline.cmd("DEL").arg(&self.receipt),
-            false => pipeline
-                .cmd("SET")
-                .arg(&self.receipt)
-                .arg("done")
-                .arg("PX")
-                .arg(millis(life)),
-        };
-        // A missing key can be created on the node that its slot is moving to, unseen by the WATCH.
-        let names_keys = matches!(self.redis.topology, Topology::Cluster(_));
-        if names_keys {
-            pipeline.cmd("EXISTS").arg(&self.keys);
-        }
-        for command in &self.queued {
-            pipeline.add_command(command.clone());
-        }
-        pipeline.cmd("EXEC");
-        (pipeline, 1 + usize::from(names_keys))
-    }
-
-    async fn exec(&mut self, Times { until, deadline }: Times) -> Result<bool> {
-        let life = receipt_life(deadline);
-        self.receipt_lasts = Moment::now() + (life - RECEIPT_MARGIN / 2);
-        let (mut pipeline, ours) = self.transaction(life);
-        let waits = self.redis.replicas > 0;
-        if waits {
-            pipeline.add_command(self.redis.wait_command(until));
-        }
-        let mut replies = self.exchange(&pipeline, until).await?;
-        let (node, connection) = (self.route.node.clone(), self.connection.take());
-        let acknowledged = waits.then(|| node.check(replies.pop().unwrap_or_default()));
-        let exec = replies.pop().unwrap_or_default();
-        let is_error = |reply: &Value| matches!(reply, Value::ServerError(_));
-        if replies
-            .get(usize::from(self.route.asking))
-            .is_some_and(is_error)
-        {
-            node.leftovers.has_multi.store(false, Relaxed);
-            let message = format!(
-                "Redis at {} refused MULTI, so the writes ran unchecked",
-                node.address
-            );
-            return Err(Error::new(ErrorKind::PartlyApplied, message));
-        }
-        let committed = match exec {
-            Value::Nil => false,
-            Value::Array(results) => {
-                let result = |reply| node.check(reply).map_err(Fault::into_error);
-                self.replies = Some(results.into_iter().skip(ours).map(result).collect());
-                true
-            }
-            // Nothing ran. If a command was refused as it was queued, that says why.
-            refusal => {
-                let cause = replies
-                    .into_iter()
-                    .find(is_error)
-                    .unwrap_or_else(|| cause_of_abort(refusal));
-                self.check(Some(cause), until)
-                    .await
-                    .map_err(Error::harmless)?;
-                return Err(Error::new(
-                    ErrorKind::Unknown,
-                    "Redis gave an unexpected reply to EXEC",
-                ));
-            }
-        };
-        if let Some(connection) = connection.filter(|_| !matches!(acknowledged, Some(Err(_)))) {
-            connection.recycle();
-        }
-        if committed && let Some(acknowledged) = acknowledged {
-            self.redis.check_acknowledged(acknowledged)?;
-        }
-        if !committed || !self.queued.is_empty() {
-            node.leftovers.spent.lock().push(self.receipt.clone());
-        }
-        Ok(committed)
-    }
 }
 
-#[async_trait]
-impl Commit for Watch {
-    async fn commit(&mut self, times: Times) -> Result<bool> {
-        match self.exec(times).await {
-            Err(error) if self.queued.is_empty() => Err(error.harmless()),
-            outcome => outcome,
-        }
-    }
-
-    async fn settle(&mut self, until: Instant) -> Result<Fate> {
-        let life = millis(self.receipt_lasts.remaining() + RECEIPT_MARGIN);
-        let (keys, arguments) = ([self.receipt.as_str()], |script: &mut Cmd| {
-            _ = script.arg(life)
-        });
-        let written = self
-            .redis
-            .eval_replicated(&SETTLE, &keys, arguments, until)
-            .await?;
-        written.replicated?;
-        // A replica that took over before the receipt reached it has not run the commit either.
-        let primary = self.redis.topology.primary(self.key())?;
-        let failed_over = !self.route.asking && primary.address != self.route.node.address;
-        Ok(match parse::<String>(written.reply)?.as_str() {
-            "done" => Fate::Ran,
-            "void" => Fate::Void,
-            "gone" if failed_over && !self.receipt_lasts.remaining().is_zero() => Fate::Void,
-            _ => Fate::Forgotten,
-        })
-    }
+/// A new receipt, and the commands that create it and watch it with `keys`.
+fn opening(keys: &[String], deadline: Instant) -> Result<(String, [Cmd; 2])> {
+    let receipt = side_key(&keys[0], &format!(":receipt:{}", random_id()?));
+    let (mut open, mut watch) = (cmd("SET"), cmd("WATCH"));
+    open.arg(&receipt)
+        .arg("open")
+        .arg("PX")
+        .arg(millis(receipt_life(deadline)));
+    watch.arg(&receipt).arg(keys);
+    Ok((receipt, [open, watch]))
 }
 
 /// The first round trip. `commands` are the receipt's SET, the WATCH and the reads.

@@ -1,0 +1,177 @@
+//! The second round trip of a transaction, and the settling of a lost reply to it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use redis::{Cmd, Pipeline, Value};
+use tokio::time::Instant;
+
+use super::{Watch, cause_of_abort, opening};
+use crate::clock::{Moment, millis};
+use crate::store::redis::fault::Fault;
+use crate::store::redis::parse;
+use crate::store::redis::topology::Topology;
+use crate::store::redis::updates::SETTLE;
+use crate::update::protocol::{Commit, Fate, RECEIPT_MARGIN, Times, receipt_life};
+use crate::{Error, ErrorKind, Result};
+
+fn is_error(reply: &Value) -> bool {
+    matches!(reply, Value::ServerError(_))
+}
+
+impl Watch {
+    /// MULTI..EXEC, and how many commands come before the queued ones.
+    fn transaction(&self, life: Duration) -> (Pipeline, usize) {
+        let mut pipeline = redis::pipe();
+        if self.route.asking {
+            // It holds until the EXEC.
+            pipeline.cmd("ASKING");
+        }
+        pipeline.cmd("MULTI");
+        match self.queued.is_empty() {
+            true => pipeline.cmd("DEL").arg(&self.receipt),
+            false => pipeline
+                .cmd("SET")
+                .arg(&self.receipt)
+                .arg("done")
+                .arg("PX")
+                .arg(millis(life)),
+        };
+        // A missing key can be created on the node that its slot is moving to, unseen by the WATCH.
+        let names_keys = matches!(self.redis.topology, Topology::Cluster(_));
+        if names_keys {
+            pipeline.cmd("EXISTS").arg(&self.keys);
+        }
+        for command in &self.queued {
+            pipeline.add_command(command.clone());
+        }
+        pipeline.cmd("EXEC");
+        (pipeline, 1 + usize::from(names_keys))
+    }
+
+    /// Appends the start of the next transaction, if that is wanted, and gives its receipt.
+    fn open_next(&mut self, pipeline: &mut Pipeline, deadline: Instant) -> Result<Option<String>> {
+        let reads = std::mem::take(&mut self.read_ahead);
+        if reads.is_empty() || self.route.asking {
+            return Ok(None);
+        }
+        let (receipt, opening) = opening(&self.keys, deadline)?;
+        for command in opening.into_iter().chain(reads) {
+            pipeline.add_command(command);
+        }
+        Ok(Some(receipt))
+    }
+
+    async fn exec(&mut self, Times { until, deadline }: Times) -> Result<bool> {
+        let life = receipt_life(deadline);
+        self.receipt_lasts = Moment::now() + (life - RECEIPT_MARGIN / 2);
+        let (mut pipeline, ours) = self.transaction(life);
+        let waits = self.redis.replicas > 0;
+        if waits {
+            pipeline.add_command(self.redis.wait_command(until));
+        }
+        let own = pipeline.len();
+        let next = self.open_next(&mut pipeline, deadline)?;
+        let wanted = pipeline.len();
+        if next.is_some()
+            && let Some(spent) = self.route.node.leftovers.spent.lock().pop()
+        {
+            pipeline.cmd("DEL").arg(spent);
+        }
+        let mut replies = self.exchange(&pipeline, until).await?;
+        replies.truncate(wanted);
+        let ahead = replies.split_off(own.min(replies.len()));
+        let (node, connection) = (self.route.node.clone(), self.connection.take());
+        let acknowledged = waits.then(|| node.check(replies.pop().unwrap_or_default()));
+        let exec = replies.pop().unwrap_or_default();
+
+        if replies
+            .get(usize::from(self.route.asking))
+            .is_some_and(is_error)
+        {
+            node.leftovers.has_multi.store(false, Relaxed);
+            let message = format!(
+                "Redis at {} refused MULTI, so the writes ran unchecked",
+                node.address
+            );
+            return Err(Error::new(ErrorKind::PartlyApplied, message));
+        }
+        let committed = match exec {
+            Value::Nil => false,
+            Value::Array(results) => {
+                let result = |reply| node.check(reply).map_err(Fault::into_error);
+                self.replies = Some(results.into_iter().skip(ours).map(result).collect());
+                true
+            }
+            // Nothing ran. If a command was refused as it was queued, that says why.
+            refusal => {
+                let cause = replies
+                    .into_iter()
+                    .find(is_error)
+                    .unwrap_or_else(|| cause_of_abort(refusal));
+                self.check(Some(cause), until)
+                    .await
+                    .map_err(Error::harmless)?;
+                return Err(Error::new(
+                    ErrorKind::Unknown,
+                    "Redis gave an unexpected reply to EXEC",
+                ));
+            }
+        };
+        match (next, connection) {
+            _ if matches!(acknowledged, Some(Err(_))) => {}
+            (None, Some(connection)) => connection.recycle(),
+            (Some(receipt), connection) => {
+                if committed && !ahead.iter().any(is_error) {
+                    self.next = Some((receipt, ahead.into_iter().skip(2).collect()));
+                    self.connection = connection;
+                } else {
+                    node.leftovers.spent.lock().push(receipt);
+                }
+            }
+            (None, None) => {}
+        }
+        if committed && let Some(acknowledged) = acknowledged {
+            // Settling may take long, so the next transaction starts afresh.
+            self.redis
+                .check_acknowledged(acknowledged)
+                .inspect_err(|_| (self.next, self.connection) = (None, None))?;
+        }
+        if !committed || !self.queued.is_empty() {
+            node.leftovers.spent.lock().push(self.receipt.clone());
+        }
+        Ok(committed)
+    }
+}
+
+#[async_trait]
+impl Commit for Watch {
+    async fn commit(&mut self, times: Times) -> Result<bool> {
+        match self.exec(times).await {
+            Err(error) if self.queued.is_empty() => Err(error.harmless()),
+            outcome => outcome,
+        }
+    }
+
+    async fn settle(&mut self, until: Instant) -> Result<Fate> {
+        let life = millis(self.receipt_lasts.remaining() + RECEIPT_MARGIN);
+        let (keys, arguments) = ([self.receipt.as_str()], |script: &mut Cmd| {
+            _ = script.arg(life)
+        });
+        let written = self
+            .redis
+            .eval_replicated(&SETTLE, &keys, arguments, until)
+            .await?;
+        written.replicated?;
+        // A replica that took over before the receipt reached it has not run the commit either.
+        let primary = self.redis.topology.primary(self.key())?;
+        let failed_over = !self.route.asking && primary.address != self.route.node.address;
+        Ok(match parse::<String>(written.reply)?.as_str() {
+            "done" => Fate::Ran,
+            "void" => Fate::Void,
+            "gone" if failed_over && !self.receipt_lasts.remaining().is_zero() => Fate::Void,
+            _ => Fate::Forgotten,
+        })
+    }
+}
