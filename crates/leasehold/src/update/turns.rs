@@ -23,7 +23,7 @@ const HOT_FOR: Duration = Duration::from_millis(250);
 const WARM_FOR: Duration = Duration::from_millis(50);
 /// A client with more callers coming keeps its turn for a share of this, among those that wait.
 /// Passing a turn on costs a round trip in which nothing is committed.
-const ROUND: Duration = Duration::from_millis(90);
+const ROUND: Duration = Duration::from_millis(80);
 const LONGEST_TURN: Duration = Duration::from_millis(15);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// The resolution of tokio's timer.

@@ -180,3 +180,22 @@ async fn a_client_that_runs_out_of_callers_ends_its_turn_and_its_watch() {
         1
     );
 }
+
+async fn a_counter_and_updates_share_a_key(store: Store) {
+    let client = connect(store.url()).await;
+    let counter = client.counter("n");
+    let adds = async {
+        for _ in 0..40 {
+            counter.add(1).await.unwrap();
+        }
+    };
+    let updates = async {
+        for _ in 0..40 {
+            client.update("n", add_one).await.unwrap();
+        }
+    };
+    tokio::join!(adds, updates);
+    assert_eq!(count(&client, "n").await, Some(80));
+}
+
+crate::on_each_server!(a_counter_and_updates_share_a_key);

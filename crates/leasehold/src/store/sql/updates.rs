@@ -181,22 +181,30 @@ impl Swap {
             Column::Value => "value",
             Column::Fences => "fences",
         };
-        let statement = match self.version {
-            Some(old) => self
-                .transaction()
+        let database = &self.store.database;
+        // PostgreSQL plans one statement sooner than two, and commits at the end of the request.
+        let in_one = database.dialect() == Dialect::Postgres;
+        let start = match in_one {
+            true => database.statement().push(
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; WITH swapped AS (",
+                &[],
+            ),
+            false => self.transaction(),
+        };
+        let swap = match self.version {
+            Some(old) => start
                 .push("UPDATE leasehold_values SET ", &[])
                 .push(column, &[])
                 .push(
-                    " = ?, version = ?, expires_ms = ? WHERE name = ? AND version = ?; ",
+                    " = ?, version = ?, expires_ms = ? WHERE name = ? AND version = ?",
                     &[bytes.into(), version, expires_ms.into(), key, old.into()],
                 ),
-            None => self
-                .transaction()
+            None => start
                 .push("{insert_new} leasehold_values (", &[])
                 .push(column, &[])
                 .push(
                     ", version, expires_ms, name) SELECT ?, ?, ?, ? FROM (SELECT 1) AS one \
-                 WHERE {now_us} / 1000 < ? {unless_present}; ",
+                 WHERE {now_us} / 1000 < ? {unless_present}",
                     &[
                         bytes.into(),
                         version,
@@ -206,16 +214,19 @@ impl Swap {
                     ],
                 ),
         };
-        statement.push(
-            "INSERT INTO leasehold_receipts (name, outcome, expires_ms) \
-             SELECT ?, 1, ? FROM leasehold_values WHERE name = ? AND version = ?; COMMIT",
-            &[
-                self.receipt.as_str().into(),
-                self.receipt_expires_ms.into(),
-                key,
-                version,
-            ],
-        )
+        let receipt = swap
+            .push(if in_one { " RETURNING 1) " } else { "; " }, &[])
+            .push(
+                "INSERT INTO leasehold_receipts (name, outcome, expires_ms) SELECT ?, 1, ? FROM ",
+                &[self.receipt.as_str().into(), self.receipt_expires_ms.into()],
+            );
+        match in_one {
+            true => receipt.push("swapped", &[]),
+            false => receipt.push(
+                "leasehold_values WHERE name = ? AND version = ?; COMMIT",
+                &[key, version],
+            ),
+        }
     }
 
     /// Makes sure that the commit cannot run any more, waiting for it if it is running.
@@ -268,9 +279,9 @@ impl Commit for Swap {
             .run(self.swap(*column, bytes.as_deref(), version), until)
             .await?;
         self.store.tidy();
-        // They are those of BEGIN, the swap, the receipt and COMMIT.
+        // The receipt comes last on PostgreSQL, and elsewhere between the swap and COMMIT.
         match &outcomes[..] {
-            [_, _, receipt, _] => {
+            [_, receipt] | [_, _, receipt, _] => {
                 self.written = (receipt.affected == 1).then_some(version);
                 Ok(self.written.is_some())
             }
