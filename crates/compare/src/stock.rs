@@ -56,10 +56,19 @@ async fn on_redis(plan: &Plan, title: &str, arena: &Arena) -> Result<()> {
         let measured = drive(tasks(scripts.iter().cloned()), time).await?;
         check(PLENTY - connection.get::<_, u64>(BARE_KEY).await?, measured)
     };
+    // Otherwise the last run's orders would be freed on another thread during this one.
+    let flush = || arena.store.redis::<()>("", &["FLUSHALL", "SYNC"]);
     let entrants = [
         Entrant::new("bare Lua, no record", arena, bare),
         Entrant::new("leasehold counter", arena, |time| fleet.count(time)),
-        Entrant::new("leasehold order", arena, |time| fleet.sell_anew(time)),
+        Entrant::new("leasehold order", arena, |time| {
+            flush();
+            fleet.sell_anew(time)
+        }),
+        Entrant::new("leasehold hold, with a limit per buyer", arena, |time| {
+            flush();
+            fleet.hold_for_buyers(time)
+        }),
     ];
     plan.race(title, &entrants).await
 }
@@ -158,6 +167,14 @@ impl Fleet {
         self.sell("sale", time).await
     }
 
+    async fn hold_for_buyers(&self, time: Duration) -> Result<Measured> {
+        let stock = self.0[0].stock("limited");
+        stock.create([(SKU, PLENTY)]).per_buyer(1).await?;
+        let buyers = self.0.iter().map(|client| Buyer(client.stock("limited")));
+        let measured = drive(tasks(buyers), time).await?;
+        check(stock.status().await?.items[SKU].held, measured)
+    }
+
     async fn sell(&self, sale: &str, time: Duration) -> Result<Measured> {
         let stock = self.0[0].stock(sale);
         let before = stock.status().await?.items[SKU].sold;
@@ -176,6 +193,18 @@ impl Worker for Counter {
 impl Worker for Stock {
     async fn step(&mut self) -> Result<Step> {
         ensure!(self.order(order_id()).item(SKU, 1).take().await? == OrderOutcome::Sold);
+        Ok(Step::default())
+    }
+}
+
+#[derive(Clone)]
+struct Buyer(Stock);
+
+impl Worker for Buyer {
+    async fn step(&mut self) -> Result<Step> {
+        let order = self.0.order(order_id()).buyer(order_id()).item(SKU, 1);
+        let outcome = order.hold(Duration::from_secs(900)).await?;
+        ensure!(matches!(outcome, OrderOutcome::Held { .. }));
         Ok(Step::default())
     }
 }

@@ -175,13 +175,12 @@ async fn script_times(title: &str, arena: &Arena) -> Result<()> {
 
 /// How many milliseconds each script of `work` ran, by the server's slow log.
 async fn timed_scripts(store: &Store, work: impl Future<Output = Result<()>>) -> Result<Vec<f64>> {
-    // The log has the commands inside a script too, and few of those take this many microseconds.
     store.redis::<()>("", &["CONFIG", "SET", "slowlog-log-slower-than", "10"]);
     store.redis::<()>("", &["CONFIG", "SET", "slowlog-max-len", "100000"]);
     store.redis::<()>("", &["SLOWLOG", "RESET"]);
     work.await?;
-    let log: Vec<(u64, u64, f64, Vec<Vec<u8>>, String, String)> =
-        store.redis("", &["SLOWLOG", "GET", "100000"]);
+    type Entry = (u64, u64, f64, Vec<Vec<u8>>, String, String);
+    let log: Vec<Entry> = store.redis("", &["SLOWLOG", "GET", "100000"]);
     let scripts = log
         .into_iter()
         .filter(|entry| entry.3[0].starts_with(b"EVAL"));

@@ -97,7 +97,7 @@ impl Counter {
 
     async fn change(&self, quantity: u64, sign: i64) -> Result<Changed> {
         let Self { client, name } = self;
-        let key = client.key("counter's key", name)?;
+        let key = client.value_key(name)?;
         check_quantity("quantity", quantity, 1).map_err(|error| self.named(error))?;
         let change = Delta(sign * quantity.cast_signed());
         let changed = client.batched(&key, change, client.deadline()).await;

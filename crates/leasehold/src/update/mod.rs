@@ -38,7 +38,7 @@ pub(crate) struct Updates {
 }
 
 impl Client {
-    fn value_key(&self, name: &str) -> Result<String> {
+    pub(crate) fn value_key(&self, name: &str) -> Result<String> {
         let key = self.key("key", name)?;
         // It could be a key that is kept beside another.
         if key.contains(SIDE_MARK) && hash_tag(&key).is_some() {

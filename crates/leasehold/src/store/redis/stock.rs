@@ -1,4 +1,4 @@
-//! Stock on Redis: the calls to `scripts/sale.lua` and `scripts/orders.lua`, and their replies.
+//! Stock on Redis: the calls to `scripts/sale.lua` and `scripts/orders_step.lua`, and their replies.
 
 #[cfg(test)]
 mod tests;
@@ -26,6 +26,7 @@ static ORDERS: StaticScript = script!(
     "clock.lua",
     "sale_head.lua",
     "orders.lua",
+    "orders_step.lua",
     "orders_write.lua"
 );
 
@@ -58,8 +59,8 @@ impl StockStore for Redis {
     ) -> Result<Vec<Answer>> {
         let stopped = [STOPPED, &attempt.series].concat();
         let arguments = |command: &mut Cmd| {
-            command.arg((&stopped, millis(attempt.age), self.replicas > 0));
-            write_requests(requests, command);
+            command.arg((millis(attempt.age), self.replicas > 0));
+            write_requests(&stopped, requests, command);
         };
         let (lines,): (String,) = self.write_sale(&ORDERS, key, arguments, until).await?;
         answers(&lines, requests.len())
@@ -68,7 +69,7 @@ impl StockStore for Redis {
     async fn stop(&self, key: &str, attempt: &Attempt, until: Instant) -> Result<()> {
         let stopped = [STOPPED, &attempt.series].concat();
         let arguments =
-            |command: &mut Cmd| _ = command.arg((STOPPED, 0, true, "stop", &stopped, "", ""));
+            |command: &mut Cmd| _ = command.arg((0, true, 1, 0, STOPPED, &stopped, 1, "stop", ""));
         let stopped = self.write_sale::<Value>(&ORDERS, key, arguments, until);
         stopped.await.map(drop)
     }
@@ -127,9 +128,22 @@ fn write_create(sale: &Definition, command: &mut Cmd) {
     command.arg(("create", sale.id, per_buyer, keep_ms, sale.items.as_str()));
 }
 
-fn write_requests(requests: &[&Request], command: &mut Cmd) {
+/// Each argument costs the server time, so what neighbours have in common is sent once.
+fn write_requests(stopped: &str, requests: &[&Request], command: &mut Cmd) {
+    let parties = match requests.iter().all(|request| request.party.is_empty()) {
+        true => &[],
+        false => requests,
+    };
+    command.arg((requests.len(), parties.len(), stopped));
     for request in requests {
-        match request.verb {
+        command.arg(&request.entry);
+    }
+    for request in parties {
+        command.arg(&request.party);
+    }
+    for run in requests.chunk_by(|a, b| a.verb == b.verb && a.cart == b.cart) {
+        command.arg(run.len());
+        match run[0].verb {
             Verb::Take => command.arg("take"),
             Verb::Hold { ms } => command.arg(ms),
             Verb::Confirm => command.arg("confirm"),
@@ -137,7 +151,7 @@ fn write_requests(requests: &[&Request], command: &mut Cmd) {
             Verb::Restock => command.arg("restock"),
             Verb::Sweep => command.arg("sweep"),
         };
-        command.arg((&request.entry, &request.party, request.cart.as_str()));
+        command.arg(run[0].cart.as_str());
     }
 }
 

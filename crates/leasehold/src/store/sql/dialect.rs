@@ -47,6 +47,9 @@ impl Dialect {
             ("unless_present", _) => "ON CONFLICT DO NOTHING",
             ("for_update", Self::Sqlite) => "",
             ("for_update", _) => "FOR UPDATE",
+            // Goes first, and makes each ORDER BY .. LIMIT of the transaction walk an index.
+            ("never_sort", Self::Postgres) => "SET LOCAL enable_sort = off;",
+            ("never_sort", _) => "",
             // Follows an insert into leasehold_stock.
             ("or_change_entry", Self::Mysql) => {
                 "ON DUPLICATE KEY UPDATE \

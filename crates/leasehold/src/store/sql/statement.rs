@@ -93,6 +93,10 @@ impl Statement {
         self
     }
 
+    pub fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
     pub fn into_text(self) -> String {
         self.text
     }

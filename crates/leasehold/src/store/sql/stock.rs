@@ -83,7 +83,8 @@ impl StockStore for SqlStock {
 
     async fn read(&self, key: &str, part: Part<'_>, until: Instant) -> Result<Option<Extract>> {
         let named = [key.into()];
-        let statement = (self.database.statement().push(HEAD, &named))
+        let statement = (self.database.statement().push("{never_sort}", &[]))
+            .push(HEAD, &named)
             .push(";SELECT 1 FROM leasehold_stock WHERE queue = ", &[])
             .push(SALE_ID, &named)
             .push(
@@ -146,7 +147,7 @@ impl SqlStock {
         loop {
             let find_end = |statement: Statement| {
                 statement.push(
-                    "SELECT name FROM leasehold_stock WHERE sale = ? AND name >= ? \
+                    "{never_sort}SELECT name FROM leasehold_stock WHERE sale = ? AND name >= ? \
                      ORDER BY name LIMIT 1 OFFSET ?",
                     &[id.into(), from[..].into(), ROWS_A_DELETE.into()],
                 )

@@ -1,21 +1,5 @@
--- One step on a sale: a batch of requests. These are the rules of stock/rules.rs. sale_head.lua has
--- the keys, and orders_write.lua follows.
---
--- ARGV[1]  the entry that marks the caller's series as stopped
--- ARGV[2]  how many ms ago these requests may first have run
--- ARGV[3]  1 to write even if nothing changes, so that a WAIT behind a replay covers the first run
--- then four for each request: verb, entry, party, cart
---
--- verb                    answers
--- take, or a hold's ms    S, H ms, E, C, soldout, limit, sku, nobuyer, mismatch
--- confirm, cancel         S, E, C, noorder
--- restock                 done, repeated, sku, overflow, mismatch
--- sweep                   done
--- stop                    done      (marks the series in `entry` as stopped)
--- Any of them may answer again, damaged or full.
---
--- The reply is a list of one text, with an answer on each line; or else missing, stopped or late.
--- A replay takes nothing, and gives each order's present state.
+-- The rules of stock/rules.rs, on a sale's entries. They change only what is in memory, so a damaged
+-- sale is left as it is. orders_step.lua applies them, and has the arguments and replies.
 
 local LINES_A_STEP = 128
 local LARGEST = 9007199254740991
@@ -25,27 +9,15 @@ if not exists then
   return 'missing'
 end
 per_buyer, keep = tonumber(per_buyer), tonumber(keep)
-if tonumber(ARGV[2]) >= keep then
-  return 'late'
-end
 
--- Nothing is written until every request is decided, so a damaged sale is left as it is.
-
-local stored = {} -- the entries that have been read, and false for those that do not exist
-local writes, written = {}, 0 -- names and texts for HSET
-local items, bought, expiries = {}, {}, {} -- what has changed, by entry
+local changed = {} -- the text of each entry that the step has set
+local writes, written = {}, 0 -- the same, as arguments for HSET
+local items, bought, expiries = {}, {}, {} -- levels, buyers' counts and holds, by name
 local finished = {} -- the entries to forget in time
 local lines, backlog, damaged = 0, false, false
 
-local function fetch(names)
-  local texts = call('HMGET', sale, unpack(names))
-  for i = 1, #names do
-    stored[names[i]] = texts[i]
-  end
-end
-
 local function put(name, text)
-  stored[name], writes[written + 1], writes[written + 2] = text, name, text
+  changed[name], writes[written + 1], writes[written + 2] = text, name, text
   written = written + 2
 end
 
@@ -91,9 +63,9 @@ local function bought_by(buyer, sku)
   return bought[name]
 end
 
-local function shift(buyer, cart, from, to)
+local function shift(buyer, cart, from, to, copies)
   for i = 1, #cart do
-    local level, quantity = cart[i].level, cart[i].quantity
+    local level, quantity = cart[i].level, cart[i].quantity * (copies or 1)
     level[from], level[to], level.changed = level[from] - quantity, level[to] + quantity, true
     damaged = damaged or level[from] < 0
     if per_buyer > 0 and (from == 'A' or to == 'A') then
@@ -143,11 +115,13 @@ local function catch_up(name, order)
   return order.deadline > now and order
 end
 
-local times = format(' %d %d\t', now, now + keep)
-local sold_now = 'S' .. times
+-- How the record of a new order begins.
+local function stamp(state, life)
+  return format('%s %d %d\t', state, now, now + life)
+end
 
 local function block(name)
-  put(name, 'C' .. times .. '\t')
+  put(name, stamp('C', keep) .. '\t')
   finished[#finished + 1] = name
 end
 
@@ -171,23 +145,23 @@ local function place(verb, name, buyer, cart_text)
       return backlog and 'again' or 'soldout\t' .. level.sku .. '\t' .. digits(level.A)
     end
   end
-  if not (room or has_room()) then
+  if not has_room() then
     return 'full'
   elseif verb == 'take' then
     shift(buyer, cart, 'A', 'S')
-    put(name, sold_now .. buyer .. '\t' .. cart_text)
+    put(name, stamp('S', keep) .. buyer .. '\t' .. cart_text)
     finished[#finished + 1] = name
     return 'S'
   end
   shift(buyer, cart, 'A', 'H')
   expiries[name] = digits(now + verb)
-  put(name, 'H ' .. digits(now) .. ' ' .. expiries[name] .. '\t' .. buyer .. '\t' .. cart_text)
+  put(name, stamp('H', verb) .. buyer .. '\t' .. cart_text)
   return 'H\t' .. verb
 end
 
-local function restock(name, caller, cart_text)
-  if stored[name] then
-    local first_caller, first_cart = match(stored[name], '^([^\t]*)\t(.*)$')
+local function restock(name, stored, caller, cart_text)
+  if stored then
+    local first_caller, first_cart = match(stored, '^([^\t]*)\t(.*)$')
     return not first_cart and 'damaged'
       or first_cart ~= cart_text and 'mismatch'
       or first_caller == caller and 'done'
@@ -213,25 +187,22 @@ local function restock(name, caller, cart_text)
   return 'done'
 end
 
-local function serve(verb, name, party, cart)
+local function serve(verb, name, stored, party, cart)
   if lines >= 2 * LINES_A_STEP then
     return 'again'
   elseif verb == 'sweep' then
     return backlog and 'again' or 'done'
   elseif verb == 'restock' then
-    return restock(name, party, cart)
+    return restock(name, stored, party, cart)
   elseif verb == 'stop' then
     block(name)
     return 'done'
   end
-  local order = stored[name]
-  if order then
-    order = decode(order)
-    if not order then
-      return 'damaged'
-    end
-    order = catch_up(name, order)
+  local order = stored and decode(stored)
+  if order == nil then
+    return 'damaged'
   end
+  order = order and catch_up(name, order)
   if not order then
     if verb == 'confirm' then
       return 'noorder'
@@ -254,40 +225,5 @@ local function serve(verb, name, party, cart)
     return 'mismatch'
   end
   return order.state == 'H' and 'H\t' .. digits(order.deadline - now) or order.state
-end
-
-local names = call('ZRANGE', holds, '-inf', digits(now), 'BYSCORE', 'LIMIT', 0, LINES_A_STEP + 1)
-local due = #names
-names[due + 1] = ARGV[1]
-for i = 1, (#ARGV - 3) / 4 do
-  names[due + 1 + i] = ARGV[4 * i + 1]
-end
-fetch(names)
-if stored[ARGV[1]] then
-  return 'stopped'
-end
-
-for i = 1, due do
-  if lines >= LINES_A_STEP then
-    backlog = true
-    break
-  end
-  local name = names[i]
-  local order = stored[name] and decode(stored[name])
-  if order and order.state == 'H' then
-    catch_up(name, order)
-  elseif order == nil then
-    damaged = true
-  else
-    -- Left by a step that was denied a command halfway, or by a sale that was evicted.
-    lines = lines + 1
-    call('ZREM', holds, name)
-  end
-end
-
-lines = 0
-local answers = {}
-for i = 1, (#ARGV - 3) / 4 do
-  answers[i] = serve(ARGV[4 * i], ARGV[4 * i + 1], ARGV[4 * i + 2], ARGV[4 * i + 3])
 end
 

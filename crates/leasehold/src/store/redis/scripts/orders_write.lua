@@ -1,4 +1,4 @@
--- The end of orders.lua: forgets old orders, and writes what the step has changed.
+-- The end of a step: forgets old orders, and writes what the step has changed.
 --
 -- Each step that finishes orders adds one field to a log, "l:NUMBER", with the time to forget them
 -- and their entries. The field "log" is "FIRST NEXT TIME": the numbers in use, and the first's time.
@@ -31,7 +31,7 @@ end
 if #old > 0 then
   -- An order may have changed since it was logged, in this very step too.
   for i, text in ipairs(call('HMGET', sale, unpack(old))) do
-    local deadline = match(stored[old[i]] or text or '', '^[SEC] %d+ (%d+)\t')
+    local deadline = match(changed[old[i]] or text or '', '^[SEC] %d+ (%d+)\t')
     if deadline and tonumber(deadline) <= now then
       unwanted[#unwanted + 1] = old[i]
     end
@@ -46,7 +46,7 @@ if #finished > 0 then
   next_number = next_number + 1
 end
 local log = format('%d %d %d', first, next_number, first_due)
-if log ~= head[3] or ARGV[3] == '1' then
+if log ~= head[3] or ARGV[2] == '1' then
   put('log', log)
 end
 

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
+use std::sync::LazyLock;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestCaseResult, TestRng, TestRunner};
@@ -45,7 +46,8 @@ fn check<S: Strategy>(
         .unwrap();
 }
 
-fn request() -> impl Strategy<Value = Request> {
+/// Requests with the same verb and cart, which the script serves in a way of its own.
+fn run() -> impl Strategy<Value = Vec<Request>> {
     let verb = prop_oneof![
         3 => Just(Verb::Take),
         6 => prop::sample::select(&[100, 300, 2500][..]).prop_map(|ms| Verb::Hold { ms }),
@@ -59,28 +61,34 @@ fn request() -> impl Strategy<Value = Request> {
     let quantity = prop_oneof![12 => Just(1), 4 => 2..5_u64, 1 => Just(MAX_QUANTITY - 9)];
     let cart = prop::collection::btree_map(sku, quantity, 1..3);
     let party = prop_oneof![1 => Just(""), 5 => Just("ann"), 5 => Just("b b")];
-    (verb, 0..14, party, cart).prop_map(|(verb, id, party, cart)| {
+    let caller = || (0..20_u32, party.clone());
+    let callers = prop_oneof![
+        prop::collection::vec(caller(), 1),
+        prop::collection::vec(caller(), 2..6)
+    ];
+    (verb, cart, callers).prop_map(|(verb, cart, callers)| {
         let lines: Vec<_> = cart
             .iter()
             .map(|(sku, count)| format!("{sku}\t{count}"))
             .collect();
-        let with_cart = |entry| Request {
+        let with_cart = |entry, party: &str| Request {
             party: party.to_owned(),
             cart: Cart::decode(&lines.join("\t")).unwrap(),
             ..Request::new(verb, entry)
         };
-        match verb {
-            Verb::Take | Verb::Hold { .. } => with_cart(format!("{ORDER}{id}")),
-            Verb::Restock => with_cart(format!("{RESTOCK}{}", id % 3)),
+        let request = |(id, party): (u32, _)| match verb {
+            Verb::Take | Verb::Hold { .. } => with_cart(format!("{ORDER}{id}"), party),
+            Verb::Restock => with_cart(format!("{RESTOCK}{}", id % 3), party),
             _ => Request::new(verb, format!("{ORDER}{id}")),
-        }
+        };
+        callers.into_iter().map(request).collect()
     })
 }
 
 /// Steps as the time that passes first, the requests, and whether they are sent twice.
 fn history() -> impl Strategy<Value = Vec<(u64, Vec<Request>, bool)>> {
     let pause = prop_oneof![4 => Just(0), 2 => Just(100), 2 => 0..400_u64, 1 => Just(KEEP_MS)];
-    let batch = prop::collection::vec(request(), 1..6);
+    let batch = prop::collection::vec(run(), 1..4).prop_map(|runs| runs.concat());
     prop::collection::vec((pause, batch, prop::bool::weighted(0.3)), 1..40)
 }
 
@@ -89,26 +97,43 @@ struct Lua<'a> {
     now_ms: u64,
 }
 
+/// A script on a sale that takes the time as its last argument.
+fn with_our_clock(body: &str) -> redis::Script {
+    let clock = "local now_us = tonumber(table.remove(ARGV))\n";
+    redis::Script::new(&[clock, include_str!("../scripts/sale_head.lua"), body].concat())
+}
+
+static CREATE: LazyLock<redis::Script> =
+    LazyLock::new(|| with_our_clock(include_str!("../scripts/sale.lua")));
+static STEP: LazyLock<redis::Script> = LazyLock::new(|| {
+    let body = concat!(
+        include_str!("../scripts/orders.lua"),
+        include_str!("../scripts/orders_step.lua"),
+        include_str!("../scripts/orders_write.lua")
+    );
+    with_our_clock(&body.replace("LINES_A_STEP = 128", &format!("LINES_A_STEP = {MAX_LINES}")))
+});
+
 impl Lua<'_> {
-    fn call(&mut self, body: &str, arguments: impl Fn(&mut Cmd)) -> Value {
-        let clock = "local now_us = tonumber(table.remove(ARGV))\n";
-        let source = [clock, include_str!("../scripts/sale_head.lua"), body].concat();
-        let mut command = Script::new(&source).command(true, &["sale", "holds"]);
-        arguments(&mut command);
+    fn call(&mut self, script: &redis::Script, arguments: impl Fn(&mut Cmd)) -> Value {
+        let mut command = redis::cmd("EVALSHA");
+        arguments(command.arg((script.get_hash(), 2, "sale", "holds")));
         command
             .arg(self.now_ms * 1000)
             .query(self.connection)
             .unwrap()
     }
 
+    fn create(&mut self, sale: &Definition) {
+        for script in [&CREATE, &STEP] {
+            script.load(self.connection).unwrap();
+        }
+        self.call(&CREATE, |command| write_create(sale, command));
+    }
+
     fn apply(&mut self, requests: &[&Request]) -> Vec<Answer> {
-        let body = concat!(
-            include_str!("../scripts/orders.lua"),
-            include_str!("../scripts/orders_write.lua")
-        );
-        let body = body.replace("LINES_A_STEP = 128", &format!("LINES_A_STEP = {MAX_LINES}"));
-        let reply = self.call(&body, |command| {
-            write_requests(requests, command.arg((STOPPED, 0, 0)))
+        let reply = self.call(&STEP, |command| {
+            write_requests(STOPPED, requests, command.arg((0, 0)))
         });
         answers(&open::<(String,)>(reply).unwrap().0, requests.len()).unwrap()
     }
@@ -220,9 +245,7 @@ fn the_script_follows_the_rules_of_a_sale() {
                 connection,
                 now_ms: START_MS,
             };
-            lua.call(include_str!("../scripts/sale.lua"), |command| {
-                write_create(&sale, command)
-            });
+            lua.create(&sale);
             let level = |(sku, total)| (item_entry(sku), Level::new(total).encode());
             let mut entries: Entries = sale.items.lines().map(level).collect();
 
@@ -244,7 +267,7 @@ fn the_script_follows_the_rules_of_a_sale() {
 
             // In time, every order and the log are gone.
             let sweep = Request::new(Verb::Sweep, ORDER.to_owned());
-            for _ in 0..12 {
+            for _ in 0..16 {
                 lua.now_ms += 10 * KEEP_MS;
                 lua.apply(&[&sweep]);
             }

@@ -1,8 +1,10 @@
 //! One step on a sale: lock it and read, apply the rules, and write with the commit.
 //!
 //! A held order is in the `queue` that has the sale's id, and a finished one in the queue of minus
-//! that id. The column differs from `sale` so that each query has one index that it can use,
-//! whatever the planner believes about a table that has just grown.
+//! that id.
+//!
+//! A sale grows faster than a planner's statistics. So each query has only one index that it can
+//! use, and PostgreSQL is given no way to read a whole sale in the belief that it is small.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,7 +16,7 @@ use crate::clock::millis;
 use crate::stock::protocol::{Answer, Request, no_sale, too_late_to_replay};
 use crate::stock::record::{ORDER, Record, Terms};
 use crate::stock::rules::{LINES_A_STEP, Step};
-use crate::store::sql::{Database, Outcome, Statement};
+use crate::store::sql::{Database, Dialect, Outcome, Statement};
 use crate::{OrderState, Result};
 
 /// More than a step can finish, so that the table stays bounded.
@@ -31,7 +33,9 @@ pub(super) async fn apply(
     let (per_buyer, keep_ms) = (1, 0);
     let mut names = Step::new(Terms { per_buyer, keep_ms }, 0).missing(requests);
     let open = |statement: Statement| {
-        let statement = statement.push(HEAD, &[key.into()]);
+        let statement = statement
+            .push("{never_sort}", &[])
+            .push(HEAD, &[key.into()]);
         let statement = statement.push(" {for_update};SELECT {now_us};", &[]);
         let statement = select_due(statement, key, "", LINES_A_STEP + 1);
         let statement = select_due(statement, key, "-", FORGOTTEN_A_STEP);
@@ -102,12 +106,47 @@ fn due_by(found: &Outcome, now_ms: u64) -> Result<Vec<(String, String)>> {
 }
 
 fn select_named(statement: Statement, key: &str, names: &BTreeSet<String>) -> Statement {
+    let [start, middle, end] = match statement.dialect() {
+        Dialect::Postgres => [
+            "SELECT name, value FROM (SELECT wanted AS name, \
+             (SELECT value FROM leasehold_stock WHERE name = wanted AND sale = ",
+            ") FROM unnest(ARRAY[",
+            "]) AS wanted OFFSET 0) AS found WHERE value IS NOT NULL",
+        ],
+        _ => [
+            "SELECT name, value FROM leasehold_stock WHERE sale = ",
+            " AND name IN (",
+            ")",
+        ],
+    };
     statement
-        .push("SELECT name, value FROM leasehold_stock WHERE sale = ", &[])
+        .push(start, &[])
         .push(SALE_ID, &[key.into()])
-        .push(" AND name IN (", &[])
+        .push(middle, &[])
         .push_each("?", names.iter().map(|name| [name.as_str().into()]))
-        .push(")", &[])
+        .push(end, &[])
+}
+
+fn delete_named<'a>(
+    statement: Statement,
+    id: i64,
+    names: impl Iterator<Item = &'a String>,
+) -> Statement {
+    let [start, end] = match statement.dialect() {
+        Dialect::Postgres => [
+            "DELETE FROM leasehold_stock WHERE ctid = ANY(ARRAY(SELECT \
+             (SELECT ctid FROM leasehold_stock WHERE name = wanted AND sale = ?) FROM unnest(ARRAY[",
+            "]) AS wanted));",
+        ],
+        _ => [
+            "DELETE FROM leasehold_stock WHERE sale = ? AND name IN (",
+            ");",
+        ],
+    };
+    statement
+        .push(start, &[id.into()])
+        .push_each("?", names.map(|name| [name.as_str().into()]))
+        .push(end, &[])
 }
 
 fn write(mut statement: Statement, id: i64, step: &Step, old: &[(String, String)]) -> Statement {
@@ -119,13 +158,7 @@ fn write(mut statement: Statement, id: i64, step: &Step, old: &[(String, String)
         .chain(old.iter().map(|(name, _)| name))
         .peekable();
     if removed.peek().is_some() {
-        statement = statement
-            .push(
-                "DELETE FROM leasehold_stock WHERE sale = ? AND name IN (",
-                &[id.into()],
-            )
-            .push_each("?", removed.map(|name| [name.as_str().into()]))
-            .push(");", &[]);
+        statement = delete_named(statement, id, removed);
     }
     if kept.is_empty() {
         return statement;
