@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use leasehold::{OrderOutcome, Stock};
+use leasehold::{Client, OrderOutcome, Stock};
 use testkit::{Kind, Store};
 
 use super::{Fleet, PLENTY, SKU, order_id};
@@ -15,7 +15,7 @@ use crate::race::{Entrant, Plan, median};
 const FEW: usize = 1000;
 const MANY: usize = 1_000_000;
 const FILLERS: usize = 250;
-/// Runs are this much shorter than others, so that they add few orders to those stored.
+/// Runs are this much shorter than others, so that the small sale stays small.
 const BREVITY: u32 = 10;
 
 pub async fn compare(plan: &Plan) -> Result<()> {
@@ -30,7 +30,7 @@ pub async fn compare(plan: &Plan) -> Result<()> {
     }
     let title = "Longest scripts";
     if plan.wants(title) {
-        script_times(title, &Arena::redis(Distance::Loopback)).await?;
+        script_times(title, &Store::redis_with(&["--appendonly", "no"])).await?;
     }
     Ok(())
 }
@@ -56,7 +56,7 @@ async fn with_a_million(plan: &Plan, title: &str, start: impl Fn() -> Arena) -> 
     ];
     let brief = Plan {
         time: plan.time / BREVITY,
-        rounds: plan.rounds * 3,
+        rounds: plan.rounds * 8,
         only: String::new(),
     };
     brief.race(title, &entrants).await?;
@@ -97,10 +97,10 @@ fn stored_bytes(store: &Store) -> Result<u64> {
 }
 
 /// The heaviest steps that the limits allow, on a sale with a limit per buyer.
-async fn script_times(title: &str, arena: &Arena) -> Result<()> {
+async fn script_times(title: &str, store: &Store) -> Result<()> {
     const BRIEFLY: Duration = Duration::from_secs(2);
     const ORDERS: usize = 20_000;
-    let sale = &arena.client().await?.stock("sale");
+    let sale = &Client::connect(&store.url()).await?.stock("sale");
     let skus = |count, quantity| (0..count).map(move |sku| (format!("{SKU}-{sku}"), quantity));
     let hold = |orders, lines| async move {
         let order = |_| {
@@ -150,7 +150,6 @@ async fn script_times(title: &str, arena: &Arena) -> Result<()> {
             median(times)
         );
     };
-    let store = &arena.store;
     row(
         "create and read 1,000 SKUs",
         timed_scripts(store, create).await?,

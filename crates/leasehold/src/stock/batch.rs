@@ -184,7 +184,7 @@ impl Client {
         };
         let mut tries = Tries::ending_at(deadline);
         let mut unsettled = None;
-        loop {
+        while jobs.iter().any(|job| !job.answer.is_closed()) {
             let until = tries.until();
             let outcome = match &unsettled {
                 None => self.send(key, &mut jobs, &mut unsettled, until).await,
@@ -209,9 +209,10 @@ impl Client {
                     let verdict = job.progress.lock().verdict(error.clone());
                     let _ = job.answer.send(Err(verdict));
                 }
-                return Vec::new();
+                break;
             }
         }
+        Vec::new()
     }
 
     /// Makes one attempt with the jobs whose callers still wait.

@@ -53,7 +53,8 @@ impl Client {
 /// with [`NotFound`](ErrorKind::NotFound).
 ///
 /// Every call is safe to make again. One that is cancelled, or that fails with
-/// [`Unknown`](ErrorKind::Unknown), has applied whole or not at all, and repeating it tells which.
+/// [`Unknown`](ErrorKind::Unknown), has applied whole or not at all, and can be repeated.
+/// To be sure that such an order holds nothing, now or later, [`cancel`](Self::cancel) it.
 #[derive(Debug, Clone)]
 pub struct Stock {
     pub(super) client: Client,

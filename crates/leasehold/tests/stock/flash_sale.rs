@@ -13,7 +13,9 @@ mod service;
 
 const AS_SERVICE: &str = "STOCK_TEST_SERVICE";
 const BUYERS: usize = 10_000;
-/// Before this buyer, all but one in a hundred cancel, so stock still moves when the kill comes.
+/// The first buyers pay only after the kill.
+const SLOW_BUYERS: usize = 90;
+/// Until this buyer, nearly all who get one of the other items cancel, so stock moves throughout.
 const FIRST_EAGER_BUYER: usize = 9000;
 
 /// This test binary, run again as the service.
@@ -73,31 +75,41 @@ impl Shop {
         panic!("no instance answers");
     }
 
-    /// Gives the order's id if the buyer was told that it is sold.
-    async fn visit(&self, buyer: usize) -> Option<String> {
+    /// Gives the buyer back if an item is theirs.
+    async fn visit(&self, buyer: usize) -> Option<usize> {
         if buyer == BUYERS / 2 {
             testkit::signal(self.instances[0].process.id(), testkit::Signal::KILL);
         }
-        let id = format!("order-{buyer}");
-        let clicks = if buyer.is_multiple_of(5) { 2 } else { 1 };
+        let id = buyer.to_string();
+        let clicks = if buyer.is_multiple_of(10) { 2 } else { 1 };
         let answers = join_all((0..clicks).map(|click| self.post(buyer + click, buyer, &id))).await;
         if answers.iter().all(|answer| answer == "sold out") {
             return None;
         }
-        if buyer < FIRST_EAGER_BUYER && !buyer.is_multiple_of(100) {
+        if (SLOW_BUYERS..FIRST_EAGER_BUYER).contains(&buyer) && !buyer.is_multiple_of(1000) {
             assert_eq!(
                 self.post(buyer, buyer, &format!("{id}/cancel")).await,
                 "cancelled"
             );
             return None;
         }
-        assert_eq!(self.post(buyer, buyer, &format!("{id}/pay")).await, "sold");
-        assert_eq!(self.post(buyer + 1, buyer, &id).await, "sold");
-        assert_eq!(
-            self.post(buyer, buyer, &format!("{id}-again")).await,
-            "one for each buyer"
-        );
-        Some(id)
+        if buyer >= SLOW_BUYERS {
+            self.pay(buyer).await;
+        }
+        Some(buyer)
+    }
+
+    async fn pay(&self, buyer: usize) {
+        for (path, answer) in [
+            ("/pay", "sold"),
+            ("", "sold"),
+            ("-again", "one for each buyer"),
+        ] {
+            assert_eq!(
+                self.post(buyer, buyer, &format!("{buyer}{path}")).await,
+                answer
+            );
+        }
     }
 }
 
@@ -119,7 +131,11 @@ async fn run_the_sale() {
         instances: [Instance::start(&store), Instance::start(&store)],
     };
     let mut told_sold = BTreeSet::new();
-    for buyers in [0..FIRST_EAGER_BUYER, FIRST_EAGER_BUYER..BUYERS] {
+    for buyers in [
+        0..SLOW_BUYERS,
+        SLOW_BUYERS..FIRST_EAGER_BUYER,
+        FIRST_EAGER_BUYER..BUYERS,
+    ] {
         let visits = stream::iter(buyers).map(|buyer| shop.visit(buyer));
         told_sold.extend(
             visits
@@ -131,6 +147,8 @@ async fn run_the_sale() {
         );
     }
 
+    join_all((0..SLOW_BUYERS).map(|buyer| shop.pay(buyer))).await;
+
     let stock = shop
         .http
         .get(format!("{}/stock", shop.instances[1].url))
@@ -140,5 +158,11 @@ async fn run_the_sale() {
     assert_eq!(stock["items"]["tv"], expected);
     let mut orders = all_orders(&connect(store.url()).await.stock("flash-sale")).await;
     orders.retain(|_, order| order.state == OrderState::Sold);
-    assert_eq!(BTreeSet::from_iter(orders.into_keys()), told_sold);
+    assert_eq!(
+        orders
+            .keys()
+            .map(|id| id.parse().unwrap())
+            .collect::<BTreeSet<usize>>(),
+        told_sold
+    );
 }

@@ -9,6 +9,7 @@ crate::over_a_link!(
     a_late_request_cannot_undo_what_its_caller_was_told,
 );
 testkit::suite!([Redis, Postgres, Mysql]:
+    an_order_that_may_be_forgotten_is_not_replayed,
     an_unreachable_store_is_never_sold_out,
     cut_connections_under_load_lose_and_repeat_nothing,
     concurrent_calls_share_round_trips,
@@ -126,6 +127,34 @@ async fn an_order_that_heard_sold_out_is_not_placed_by_its_first_attempt() {
     sale.restock("van", [("tv", 1)]).await.unwrap();
     assert!(late.deliver().contains("stopped"));
     assert_eq!(level(&sale, "tv").await, [11, 0, 0]);
+}
+
+/// Once the order is forgotten, sending it again would take a second time.
+async fn an_order_that_may_be_forgotten_is_not_replayed(store: Store) {
+    let link = store.link();
+    let (sale, direct) = (
+        connect(link.url()).await.stock("sale"),
+        connect(store.url()).await.stock("sale"),
+    );
+    sale.create([("tv", 10)])
+        .keep_orders(ms(1000))
+        .await
+        .unwrap();
+    sale.cancel("warm").await.unwrap();
+    link.delay(ms(400));
+    let trap = link.drop_reply_to(order_write(&store));
+    let order = tokio::spawn(sale.order("o").item("tv", 1).take());
+    eventually("the reply is lost", async || trap.sprung()).await;
+    link.cut();
+    wait_for_state(&direct, "o", None).await;
+    link.delay(ms(0));
+    link.restore();
+    assert_fails(
+        order.await.unwrap(),
+        ErrorKind::Unknown,
+        "keeps orders too briefly",
+    );
+    assert_eq!(level(&direct, "tv").await, [9, 0, 1]);
 }
 
 async fn an_unreachable_store_is_never_sold_out(store: Store) {

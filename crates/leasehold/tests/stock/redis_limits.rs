@@ -45,6 +45,15 @@ async fn the_documented_acl_rules_are_enough(store: Store) {
 }
 
 #[tokio::test]
+async fn orders_can_be_paged_through_where_info_is_denied() {
+    let store = Store::start(Kind::Redis);
+    let sale = open(create_user(&store), &[("tv", 1000)]).await;
+    store.redis::<()>("", &["ACL", "SETUSER", "app", "-info"]);
+    join_all((0..1000).map(async |id| sell(&sale, &id.to_string(), "tv", 1).await)).await;
+    assert_eq!(all_orders(&sale).await.len(), 1000);
+}
+
+#[tokio::test]
 async fn a_denied_command_never_leaves_half_an_order() {
     let store = Store::start(Kind::Redis);
     let sale = open(create_user(&store), &[("tv", 10)]).await;

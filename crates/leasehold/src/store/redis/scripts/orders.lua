@@ -58,7 +58,7 @@ local function bought_by(buyer, sku)
   local name = 'b:' .. buyer .. '\t' .. sku
   if not bought[name] then
     local text = call('HGET', sale, name)
-    bought[name] = { count = text and count(match(text, '^%d+$') or '') or 0 }
+    bought[name] = { count = text and count(match(text, '^%d+$') or '') or 0, changed = false }
   end
   return bought[name]
 end
@@ -103,7 +103,8 @@ local function finish(name, order, state)
     expiries[name] = false
   end
   order.state, order.deadline = state, (state == 'E' and order.deadline or now) + keep
-  put(name, format('%s %s %d\t', state, order.placed, order.deadline) .. order.buyer .. '\t' .. order.cart)
+  local times = order.placed .. ' ' .. digits(order.deadline)
+  put(name, state .. ' ' .. times .. '\t' .. order.buyer .. '\t' .. order.cart)
   finished[#finished + 1] = name
 end
 
@@ -117,7 +118,7 @@ end
 
 -- How the record of a new order begins.
 local function stamp(state, life)
-  return format('%s %d %d\t', state, now, now + life)
+  return state .. ' ' .. digits(now) .. ' ' .. digits(now + life) .. '\t'
 end
 
 local function block(name)

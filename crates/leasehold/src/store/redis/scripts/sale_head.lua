@@ -25,8 +25,11 @@ local function write_even_if_full()
   call('HDEL', sale, '')
 end
 
--- Lua would print a large number with too few digits.
+-- Lua would print a large number with too few digits. A step prints the same few many times.
+local printed = {}
 local function digits(number)
-  return format('%d', number)
+  local text = printed[number] or format('%d', number)
+  printed[number] = text
+  return text
 end
 
