@@ -40,6 +40,7 @@ enum Command {
     Stock(commands::stock::Stock),
     Get(commands::get::Get),
     Update(commands::update::Update),
+    Doctor(commands::doctor::Doctor),
     Completions(commands::completions::Completions),
 }
 
@@ -53,6 +54,7 @@ impl Command {
             Self::Stock(command) => command.execute(context).await,
             Self::Get(command) => command.execute(context).await,
             Self::Update(command) => command.execute(context).await,
+            Self::Doctor(command) => command.execute(context).await,
             Self::Completions(command) => command.execute(),
         }
     }

@@ -32,7 +32,7 @@ pub(crate) struct Shared {
     pub host: String,
     pub updates: crate::update::Updates,
     /// The store's kind and address, with no credentials.
-    description: String,
+    pub description: String,
     runtime: Handle,
     clean_ups: TaskTracker,
 }

@@ -32,6 +32,7 @@
     allow(dead_code, unused_imports, unused_variables, unreachable_code)
 )]
 
+mod check;
 mod client;
 mod clock;
 mod error;
@@ -48,6 +49,7 @@ mod sync;
 mod tries;
 mod update;
 
+pub use check::{Checkup, Finding, Health, Topic};
 pub use client::{Client, ClientBuilder};
 pub use error::{Error, ErrorKind, Result};
 pub use lock::{Lease, Lock, LockStatus, Mode, Ticket, Waiting};

@@ -2,6 +2,7 @@
 
 pub mod completions;
 pub mod counter;
+pub mod doctor;
 pub mod evict;
 pub mod get;
 pub mod run;

@@ -1,6 +1,7 @@
 //! Drives the real program, with real stores, processes, signals and terminals.
 
 mod bad_input;
+mod doctor;
 mod family;
 mod lease_loss;
 mod operator;

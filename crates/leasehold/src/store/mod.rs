@@ -31,6 +31,7 @@ use crate::{Error, Result};
 
 /// A store, with one accessor for each tool. Keys arrive checked and with their prefix.
 pub(crate) trait Store: Send + Sync {
+    fn doctor(&self) -> &dyn Doctor;
     fn locks(&self) -> &dyn LockStore;
 
     fn updates(self: Arc<Self>) -> Result<Arc<dyn UpdateStore>> {
@@ -74,6 +75,25 @@ fn locks_only(tool: &str) -> Error {
     Error::unsupported(format!(
         "Redlock keeps only locks; keep {tool} in another store"
     ))
+}
+
+#[async_trait]
+pub(crate) trait Doctor: Send + Sync {
+    /// Reads what the servers tell of themselves. It may write short-lived keys that start with
+    /// `prefix` and `name`. Each step gets `timeout`.
+    async fn examine(&self, prefix: &str, name: &str, timeout: Duration) -> Examined;
+}
+
+pub(crate) struct Examined {
+    pub findings: Vec<crate::Finding>,
+    /// A lock to try on each shard.
+    pub trials: Vec<Trial>,
+}
+
+pub(crate) struct Trial {
+    pub node: Option<String>,
+    /// The lock's name, without the prefix.
+    pub name: String,
 }
 
 pub(crate) async fn open(

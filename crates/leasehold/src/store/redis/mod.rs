@@ -7,6 +7,7 @@ mod access;
 mod cluster;
 mod counters;
 mod current;
+mod doctor;
 mod fault;
 mod keys;
 mod locks;
@@ -25,6 +26,7 @@ use redis::Value;
 use tokio::time::Instant;
 
 pub(super) use self::access::{Access, Address};
+pub(super) use self::doctor::Visit;
 use self::fault::Fault;
 pub(super) use self::locks::LockCall;
 use self::node::Node;
@@ -57,6 +59,10 @@ struct Route {
 }
 
 impl Store for Redis {
+    fn doctor(&self) -> &dyn super::Doctor {
+        self
+    }
+
     fn updates(self: Arc<Self>) -> Result<Arc<dyn super::UpdateStore>> {
         Ok(self)
     }

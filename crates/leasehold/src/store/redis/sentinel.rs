@@ -139,6 +139,16 @@ impl Sentinel {
         Err(error.context("no sentinel names a primary"))
     }
 
+    /// The service's name, and the sentinels that the URL lists.
+    pub fn sources(&self) -> (&str, Vec<Arc<Node>>) {
+        let nodes = self
+            .shared
+            .sentinels
+            .iter()
+            .map(|source| source.node.clone());
+        (&self.shared.service, nodes.collect())
+    }
+
     pub fn refresh_soon(&self) {
         self.shared
             .sentinels

@@ -5,6 +5,7 @@
 //! back to a majority. Any later majority shares a node with that one, so its token is greater.
 //! The time that this takes counts against the lease as on any store: from before the first request.
 
+mod doctor;
 mod poll;
 mod voter;
 
@@ -45,6 +46,10 @@ pub(super) struct Redlock {
 }
 
 impl Store for Redlock {
+    fn doctor(&self) -> &dyn super::Doctor {
+        self
+    }
+
     fn locks(&self) -> &dyn LockStore {
         self
     }

@@ -91,6 +91,11 @@ impl Row {
         with_driver!(self, |row, _| row.try_get_unchecked(column)).map_err(unreadable)
     }
 
+    /// A cell of one of the database's own text types.
+    pub fn string(&self, column: usize) -> Result<String> {
+        with_driver!(self, |row, _| row.try_get_unchecked(column)).map_err(unreadable)
+    }
+
     /// A number that is never NULL or negative.
     pub fn count(&self, column: usize) -> Result<u64> {
         let number = self

@@ -30,6 +30,12 @@ impl Dialect {
         }
     }
 
+    /// The names of our tables, which are the same in every dialect.
+    pub fn tables(self) -> impl Iterator<Item = &'static str> {
+        let statements = include_str!("schema/sqlite.sql").split("CREATE TABLE IF NOT EXISTS ");
+        statements.skip(1).filter_map(|rest| rest.split(' ').next())
+    }
+
     /// What a `{word}` in a statement stands for.
     pub fn phrase(self, word: &str) -> Option<&'static str> {
         Some(match (word, self) {

@@ -68,6 +68,10 @@ struct Stored {
 }
 
 impl SqlLocks {
+    pub fn presence(&self) -> &Presence {
+        &self.table.presence
+    }
+
     pub fn new(database: Arc<Database>, inbox: Arc<Inbox>) -> Self {
         let presence = Presence::new(database.clone(), inbox);
         Self {

@@ -6,6 +6,7 @@
 mod connection;
 mod counters;
 mod dialect;
+mod doctor;
 mod failure;
 mod locks;
 mod presence;
@@ -34,6 +35,7 @@ use crate::lock::Inbox;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Sql {
+    database: Arc<Database>,
     updates: Arc<updates::SqlUpdates>,
     locks: SqlLocks,
     counters: SqlCounters,
@@ -41,6 +43,10 @@ pub(super) struct Sql {
 }
 
 impl Store for Sql {
+    fn doctor(&self) -> &dyn super::Doctor {
+        self
+    }
+
     fn updates(self: Arc<Self>) -> Result<Arc<dyn super::UpdateStore>> {
         Ok(self.updates.clone())
     }
@@ -67,6 +73,7 @@ impl Sql {
         });
         database.session(until).await?.recycle();
         Ok(Self {
+            database: database.clone(),
             updates: updates::SqlUpdates::new(database.clone()),
             counters: SqlCounters::new(database.clone()),
             stock: SqlStock {

@@ -27,7 +27,7 @@ use super::{Database, Dialect};
 use crate::lock::Inbox;
 use crate::lock::protocol::{Channel, Notice};
 use crate::sync::Mutex;
-use crate::{Result, tries};
+use crate::{Error, Result, tries};
 
 /// How often a sign of life that is a connection is tried.
 const PING_EVERY: Duration = Duration::from_secs(10);
@@ -44,6 +44,8 @@ struct Shared {
     inbox: Arc<Inbox>,
     /// Its address ends with the client's id.
     channel: Mutex<Channel>,
+    /// Why the channel last failed to open, or closed.
+    trouble: Mutex<Option<Error>>,
 }
 
 impl Presence {
@@ -53,6 +55,7 @@ impl Presence {
                 database,
                 inbox,
                 channel: Mutex::default(),
+                trouble: Mutex::default(),
             }),
             task: Mutex::default(),
         }
@@ -68,6 +71,20 @@ impl Presence {
             AbortOnDropHandle::new(tokio::spawn(self.shared.clone().stay()))
         });
         self.channel().pushes
+    }
+
+    /// Announces, and waits until the channel is open or is known not to open.
+    pub async fn try_out(&self, until: Instant) -> Result<Channel> {
+        self.announce();
+        loop {
+            let (channel, trouble) = (self.channel(), self.shared.trouble.lock().clone());
+            match trouble {
+                _ if !channel.address.is_empty() => return Ok(channel),
+                Some(error) if !error.is_transient() => return Err(error),
+                _ if Instant::now() < until => tokio::time::sleep(Duration::from_millis(5)).await,
+                _ => return Err(trouble.unwrap_or(Error::unavailable("no channel opened in time"))),
+            }
+        }
     }
 
     pub fn is_of_another(&self, channel: &str) -> bool {
@@ -132,6 +149,7 @@ impl Shared {
                 self.inbox.wake_all();
             }
             tracing::debug!(?ended, "no channel to the store, so waiters poll");
+            *self.trouble.lock() = ended.clone().err();
             let is_refused = ended.is_err_and(|error| !error.is_transient());
             tokio::time::sleep(if is_refused {
                 RETRY_AFTER_REFUSAL

@@ -1,0 +1,182 @@
+//! What a check finds.
+
+use std::fmt::{self, Display};
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use crate::Error;
+
+/// The result of [`Client::check`](crate::Client::check). It serializes as
+/// `leasehold doctor --json` prints it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Checkup {
+    /// The store's kind and address, with no credentials.
+    pub store: String,
+    /// In the order of their topics.
+    pub findings: Vec<Finding>,
+    /// Why a lock could not be used, if one could not.
+    pub error: Option<Error>,
+}
+
+/// One fact about a store.
+#[derive(Debug, Clone, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What it is about.
+    pub topic: Topic,
+    /// The server that it concerns, in a store that has several.
+    pub node: Option<String>,
+    /// How much it matters.
+    pub health: Health,
+    /// What was found and what follows from it, for people.
+    pub message: String,
+    /// How to mend it, or to find out.
+    pub remedy: Option<String>,
+}
+
+/// How much a [`Finding`] matters, from least to most. It displays and serializes in lower case.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(into = "String")]
+#[non_exhaustive]
+pub enum Health {
+    /// The guarantee holds.
+    Ok,
+    /// The store would not say.
+    Unknown,
+    /// A guarantee ends at a restart or a failover, or something is slow or out of service.
+    Warning,
+    /// A lock can have two holders with no fault at all.
+    Unsafe,
+    /// Locks do not work.
+    Failed,
+}
+
+/// What a [`Finding`] is about. It displays and serializes in lower case, as in `round_trip`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(into = "String")]
+#[non_exhaustive]
+pub enum Topic {
+    /// The server's product and version.
+    Version,
+    /// Whether a server answers, and how fast.
+    RoundTrip,
+    /// Who can share the store: hosts, sentinels, Redlock's votes.
+    Topology,
+    /// Whether the server may throw a lock away.
+    Eviction,
+    /// What survives a restart.
+    Persistence,
+    /// What survives a failover.
+    Replicas,
+    /// How far the servers' clocks are apart.
+    Clock,
+    /// The commands and tables that the user may use.
+    Rights,
+    /// Whether waiters are told of their turn, or poll.
+    Notices,
+    /// The trial of a real lock.
+    Lock,
+}
+
+impl Checkup {
+    /// Whether locks work, and nothing was found that gives one two holders with no fault. There
+    /// may still be warnings, and things that are unknown.
+    pub fn is_safe(&self) -> bool {
+        self.findings
+            .iter()
+            .all(|finding| finding.health < Health::Unsafe)
+    }
+}
+
+impl Serialize for Checkup {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(Some(3))?;
+        map.serialize_entry("store", &self.store)?;
+        map.serialize_entry("safe", &self.is_safe())?;
+        map.serialize_entry("findings", &self.findings)?;
+        map.end()
+    }
+}
+
+impl Finding {
+    pub(crate) fn at(self, node: impl Display) -> Self {
+        Self {
+            node: Some(node.to_string()),
+            ..self
+        }
+    }
+}
+
+impl Topic {
+    fn finding(self, health: Health, message: impl Display, remedy: Option<String>) -> Finding {
+        Finding {
+            topic: self,
+            node: None,
+            health,
+            message: message.to_string(),
+            remedy,
+        }
+    }
+
+    pub(crate) fn ok(self, message: impl Display) -> Finding {
+        self.finding(Health::Ok, message, None)
+    }
+
+    pub(crate) fn unknown(self, cause: impl Display, remedy: impl Display) -> Finding {
+        self.finding(Health::Unknown, cause, Some(remedy.to_string()))
+    }
+
+    pub(crate) fn warning(self, message: impl Display, remedy: impl Display) -> Finding {
+        self.finding(Health::Warning, message, Some(remedy.to_string()))
+    }
+
+    pub(crate) fn danger(self, message: impl Display, remedy: impl Display) -> Finding {
+        self.finding(Health::Unsafe, message, Some(remedy.to_string()))
+    }
+
+    pub(super) fn failed(self, message: impl Display) -> Finding {
+        self.finding(Health::Failed, message, None)
+    }
+}
+
+impl Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ok => "ok",
+            Self::Unknown => "unknown",
+            Self::Warning => "warning",
+            Self::Unsafe => "unsafe",
+            Self::Failed => "failed",
+        })
+    }
+}
+
+impl Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Version => "version",
+            Self::RoundTrip => "round_trip",
+            Self::Topology => "topology",
+            Self::Eviction => "eviction",
+            Self::Persistence => "persistence",
+            Self::Replicas => "replicas",
+            Self::Clock => "clock",
+            Self::Rights => "rights",
+            Self::Notices => "notices",
+            Self::Lock => "lock",
+        })
+    }
+}
+
+impl From<Health> for String {
+    fn from(health: Health) -> Self {
+        health.to_string()
+    }
+}
+
+impl From<Topic> for String {
+    fn from(topic: Topic) -> Self {
+        topic.to_string()
+    }
+}
