@@ -33,6 +33,19 @@ pub struct Measured {
     pub fairness: f64,
 }
 
+impl Measured {
+    /// For a run that knows nothing of its single operations.
+    pub fn rate_only(per_second: f64) -> Self {
+        Self {
+            per_second,
+            p50_ms: f64::NAN,
+            p99_ms: f64::NAN,
+            fairness: f64::NAN,
+            ..Self::default()
+        }
+    }
+}
+
 /// Runs each worker as a task for `time`. Operations that are under way then are finished: they
 /// add nothing to the rate, but their times count, so a worker that starved shows.
 pub async fn drive<W: Worker>(

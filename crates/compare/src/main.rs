@@ -8,6 +8,7 @@ mod load;
 mod lock;
 mod race;
 mod stock;
+mod scale;
 mod topology;
 mod update;
 
@@ -35,6 +36,8 @@ struct Arguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Group {
+    /// Many locks in one client, and many waiters for one lock
+    Scale,
     /// Locks, beside rslock
     Lock,
     /// Counters and orders, beside bare Lua and plain SQL
@@ -59,6 +62,7 @@ async fn main() -> anyhow::Result<()> {
     };
     for group in groups {
         match group {
+            Group::Scale => scale::compare(&plan).await?,
             Group::Lock => lock::compare(&plan).await?,
             Group::Stock => stock::compare(&plan).await?,
             Group::Update => update::compare(&plan).await?,

@@ -97,7 +97,7 @@ impl Plan {
             let cell =
                 |decimals: usize, figure: fn(&Sample) -> f64| match median(runs.iter().map(figure))
                 {
-                    figure if figure.is_nan() => String::new(),
+                    figure if !figure.is_finite() => String::new(),
                     figure => format!("{figure:.decimals$}"),
                 };
             let cells = [

@@ -80,6 +80,23 @@ mod tests {
         }
     }
 
+    proptest::proptest! {
+        #[test]
+        fn any_text_is_a_duration_in_range_or_an_error(text in "([0-9]{0,25}[.e]?[0-9]{0,25} ?(ns|ms|s|m|M|h|y|\\PC)?){0,4}") {
+            proptest::prop_assert!(parse(&text).map_or_else(|cause| !cause.is_empty(), |time| time <= LONGEST));
+        }
+
+        #[test]
+        fn a_duration_reads_back_from_each_way_to_write_it(millis in 0..100_000_000_u64) {
+            let time = Duration::from_millis(millis);
+            for text in [format!("{millis}ms"), humantime::format_duration(time).to_string().to_uppercase().replace('M', "m")] {
+                proptest::prop_assert_eq!(parse(&text), Ok(time));
+            }
+            let seconds = parse(&format!("{}.{:03}", millis / 1000, millis % 1000)).unwrap();
+            proptest::prop_assert!(seconds.abs_diff(time) <= Duration::from_nanos(1));
+        }
+    }
+
     #[test]
     fn a_brief_duration_has_two_units_at_most() {
         assert_eq!(brief(Duration::from_micros(250_700)), "250ms");

@@ -37,10 +37,10 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     pub(super) also: Vec<String>,
 
-    /// How long the lock outlives a holder that has died; renewed while the command runs
-    #[arg(long, value_name = "DUR", default_value = "30s")]
+    /// How long the lock outlives a holder that has died; renewed while the command runs [default: 30s]
+    #[arg(long, value_name = "DUR")]
     #[arg(value_parser = duration::parse, allow_negative_numbers = true)]
-    pub(super) lease: Duration,
+    lease: Option<Duration>,
 
     /// Stop the command after this long, and exit with 76
     #[arg(long, value_name = "DUR")]
@@ -91,9 +91,10 @@ impl Options {
     /// Sets the mode, lease and label. The library's maximum hold is not used: it would end the
     /// renewals, and the lock must be held through the command's clean-up.
     pub(super) fn configure(&self, lock: Lock) -> Lock {
-        let lock = lock
-            .lease(self.lease)
-            .label(self.label.as_deref().unwrap_or_default());
+        let mut lock = lock.label(self.label.as_deref().unwrap_or_default());
+        if let Some(lease) = self.lease {
+            lock = lock.lease(lease);
+        }
         match self.mode() {
             Mode::Permits { take, of } => lock.permits(take, of),
             Mode::Shared => lock.shared(),

@@ -59,7 +59,10 @@ impl<'a, 'job> Supervisor<'a, 'job> {
             group,
             control: JobControl::new(group),
             guardian: None,
-            deadlines: Deadlines::new(job.options.lease, job.options.grace),
+            deadlines: Deadlines::new(
+                lease.map_or(Duration::ZERO, Lease::length),
+                job.options.grace,
+            ),
             max_hold_at: job
                 .options
                 .max_hold

@@ -30,7 +30,7 @@ pub(super) struct Held {
     pub client: Client,
     /// The lock that the caller named first comes first.
     pub parts: Vec<Part>,
-    term: Term,
+    pub term: Term,
     max_hold_ends: Option<Moment>,
     state: Mutex<State>,
     changed: Notify,

@@ -110,6 +110,11 @@ impl Lease {
         self.tenancy.mode
     }
 
+    /// The length that the lease was granted with, and that the watchdog renews it to.
+    pub fn length(&self) -> Duration {
+        self.tenancy.held.term.length()
+    }
+
     /// How long the store will grant the lock to nobody else, even with no further renewal.
     ///
     /// After an eviction the lease counts as lost while this still runs down, which is the

@@ -3,6 +3,9 @@
 //! The SQL stores apply these. Redis runs the same rules as `lock.lua` and `queue.lua`, and a
 //! property test holds the two equal.
 
+#[cfg(test)]
+mod model;
+
 use super::Mode;
 use super::protocol::{
     Answer, Blocked, Join, MAX_LISTED_WAITERS, Notice, Record, Request, Snapshot,

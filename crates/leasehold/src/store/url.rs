@@ -201,3 +201,52 @@ pub(super) fn decode(text: &str) -> Result<String> {
 pub(super) fn bad(cause: impl fmt::Display) -> Error {
     Error::invalid(format!("bad store URL: {cause}"))
 }
+
+#[cfg(all(test, feature = "redis"))]
+mod tests {
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::store::redis::{Access, Address};
+
+    /// Takes a URL apart as the stores do, with no connection, and gives all that could be shown.
+    fn shown(text: &str) -> Result<String> {
+        let mut url = StoreUrl::parse(text)?;
+        url.take_prefix()?;
+        url.take_duration("max_lease")?;
+        url.take_parsed::<u32>("replicas", "a whole number")?;
+        let addresses = Address::list(&url, 1)?;
+        let path = url.path.clone();
+        Access::new(&mut url, &path)?;
+        url.finish("")?;
+        Ok(format!("{url} {addresses:?}"))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(2000))]
+
+        #[test]
+        fn any_text_is_a_url_or_bad_input(
+            text in r"(redis(\+cluster)?://|local|sqlite://)?([a-z0-9:@/?&=,%\[\]{} .]|prefix=|max_lease=|replicas=|\PC){0,30}"
+        ) {
+            if let Err(error) = shown(&text) {
+                prop_assert_eq!(error.kind(), crate::ErrorKind::InvalidInput);
+            }
+        }
+
+        #[test]
+        fn a_password_that_was_not_escaped_never_shows(before in "[a-c:@/?&=,%# ]{0,4}", after in "[a-c:@/?&=,%# ]{0,4}") {
+            let shown = shown(&format!("redis://app:{before}hunter2{after}@cache:6379/0?prefix=a"));
+            let shown = shown.unwrap_or_else(|error| error.to_string());
+            prop_assert!(!shown.contains("hunter2"), "{}", shown);
+        }
+
+        #[test]
+        fn an_escaped_login_reads_back(user in ".+", password in ".+") {
+            let [escaped_user, escaped] = [&user, &password].map(|text| utf8_percent_encode(text, NON_ALPHANUMERIC));
+            let url = StoreUrl::parse(&format!("redis://{escaped_user}:{escaped}@cache")).unwrap();
+            prop_assert_eq!(url.login().unwrap(), (Some(user), Some(password)));
+        }
+    }
+}

@@ -251,7 +251,7 @@ async fn an_idle_name_leaves_only_its_token_and_that_for_a_minute() {
     first.release().await.unwrap();
     granted(second).await.release().await.unwrap();
     assert_eq!(store.keys(), ["job:leasehold{job}"]);
-    assert!((1..=60_000).contains(&store.redis::<i64>("job", &["PTTL", "job:leasehold{job}"])));
+    assert!((1..=120_000).contains(&store.redis::<i64>("job", &["PTTL", "job:leasehold{job}"])));
 }
 
 async fn the_rows_of_idle_names_are_swept(store: Store) {

@@ -248,6 +248,12 @@ fn record(text: &str) -> Result<Record> {
 }
 
 fn answer(reply: Value) -> Result<Answer> {
+    if let Value::Int(_) = reply {
+        return Ok(match parse(reply)? {
+            0 => Answer::Done,
+            token => Answer::Granted { token },
+        });
+    }
     let (word, mut fields) = Fields::open(reply)?;
     Ok(match word.as_str() {
         "granted" => Answer::Granted {

@@ -14,6 +14,7 @@
 -- evict token at_once                                              evicted, gone
 -- adopt owner token       (Redlock: raise a grant's token)         done, gone
 -- read                                                             status
+-- A reply is a list that starts with that word, or a bare number: a granted token, or 0 for done.
 -- Any of them may reply newer or damaged, and join and read may reply data. These write nothing.
 --
 -- A replayed join or renewal gives the same answer, and writes again so that a WAIT behind it
@@ -25,9 +26,6 @@ local call, format = redis.call, string.format
 
 local FORMAT = '1'
 local TOKEN_MEMORY_MS = 60000
--- expiry, since, token, beat, evicted, mode, channel, identity. Lua would print a time in
--- microseconds with too few digits, hence %d wherever one is written.
-local TICKET = '^(%d+) (%d+) (%d+) (%d+) ([01]) (%S+) (%S*) (.*)$'
 
 local now = math.floor(now_us / 1000)
 
@@ -53,6 +51,7 @@ end
 -- on each call, which costs more than the step itself.
 if not kept_until and not fields.err then
   if op == 'join' and #fields == 0 then
+    -- Lua would print a time in microseconds with too few digits, hence %d wherever one is written.
     local token, expires = math.max(now_us, last_token + 1), now + ARGV[4]
     local token_text, expires_text = format('%d', token), format('%d', expires)
     local since_text = token == now_us and token_text or format('%d', now_us)
@@ -61,12 +60,15 @@ if not kept_until and not fields.err then
     call('PEXPIREAT', name, expires_text)
     call('HSET', side, 'leasehold', FORMAT, 'token', token_text)
     call('PEXPIREAT', side, format('%d', math.max(expires, token / 1000) + TOKEN_MEMORY_MS))
-    return { 'granted', token }
-  elseif op == 'leave' and #fields == 4 and fields[3] == caller and fields[1] == 'leasehold'
-    and fields[2] == FORMAT and ARGV[3] == '' and not ARGV[4]
-    and tonumber(string.match(fields[4], TICKET) or 0) > now then
-    call('DEL', name)
-    call('PEXPIREAT', side, format('%d', math.max(now, last_token / 1000) + TOKEN_MEMORY_MS))
-    return { 'done' }
+    return token
+  elseif op == 'leave' and #fields == 4 and ARGV[3] == '' and not ARGV[4] then
+    local mine = fields[1] == caller and 1 or 3
+    local left_ms = (string.match(fields[mine + 1], '^%d+') or 0) - now
+    -- After a longer lease, queue.lua shortens the life of KEYS[2].
+    if fields[mine] == caller and fields[4 - mine] == 'leasehold' and fields[5 - mine] == FORMAT
+      and left_ms > 0 and left_ms <= TOKEN_MEMORY_MS then
+      call('DEL', name)
+      return 0
+    end
   end
 end

@@ -12,7 +12,8 @@ local FOREIGN_POLL_MS = 25
 local SLACK_MS = 5000
 
 local function decode(owner, text)
-  local expires, since, token, beat, evicted, mode, channel, identity = string.match(text or '', TICKET)
+  local expires, since, token, beat, evicted, mode, channel, identity =
+    string.match(text or '', '^(%d+) (%d+) (%d+) (%d+) ([01]) (%S+) (%S*) (.*)$')
   return expires and {
     owner = owner, expires = tonumber(expires), since = tonumber(since), token = tonumber(token),
     beat = tonumber(beat), evicted = evicted, mode = mode, channel = channel, identity = identity,
