@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use leasehold::Client;
+use anyhow::{Context, Result, ensure};
+use leasehold::{Client, Command};
 use redis::AsyncCommands;
 use redis::aio::MultiplexedConnection;
 use rslock::LockManager;
@@ -42,21 +42,27 @@ pub async fn compare(plan: &Plan) -> Result<()> {
 
 async fn contended(plan: &Plan, title: &str, arena: &Arena) -> Result<()> {
     let mut fleets = Vec::new();
-    for retry_ms in [Some(200), Some(10), Some(2), None] {
+    for (name, retry_ms, writes_last) in [
+        ("rslock, retry 200 ms", Some(200), false),
+        ("rslock, retry 10 ms", Some(10), false),
+        ("rslock, retry 2 ms", Some(2), false),
+        ("leasehold", None, false),
+        ("leasehold, `release_with`", None, true),
+    ] {
         let mut fleet = Vec::new();
         for _ in 0..CLIENTS {
             let locker = match retry_ms {
                 Some(retry_ms) => Locker::rslock(arena, retry_ms)?,
+                None if writes_last => Locker::WritingLast(arena.client().await?),
                 None => Locker::ours(arena).await?,
             };
             let data = Some(arena.connection().await?);
             fleet.extend(std::iter::repeat_n(Cycle { locker, data }, TASKS));
         }
-        let name = retry_ms.map_or("leasehold".into(), |ms| format!("rslock, retry {ms} ms"));
         fleets.push((name, fleet));
     }
     let entrants = fleets.iter().map(|(name, fleet)| {
-        Entrant::new(name, arena, move |time| async move {
+        Entrant::new(*name, arena, move |time| async move {
             arena.store.redis::<()>(COUNT, &["SET", COUNT, "0"]);
             let measured = drive(fleet.clone(), time).await?;
             let count: u64 = arena.store.redis(COUNT, &["GET", COUNT]);
@@ -70,6 +76,8 @@ async fn contended(plan: &Plan, title: &str, arena: &Arena) -> Result<()> {
 #[derive(Clone)]
 pub enum Locker {
     Leasehold(Client),
+    /// Sends its SET with the release.
+    WritingLast(Client),
     Rslock(LockManager),
 }
 
@@ -109,6 +117,19 @@ impl Worker for Cycle {
                 waited = Some(began.elapsed());
                 increment(&mut self.data).await?;
                 lease.release().await?;
+            }
+            Locker::WritingLast(client) => {
+                let lease = client.lock(NAME).acquire().await?;
+                waited = Some(began.elapsed());
+                let count: u64 = self
+                    .data
+                    .as_mut()
+                    .context("no connection")?
+                    .get(COUNT)
+                    .await?;
+                lease
+                    .release_with([Command::new("SET").key(COUNT).arg(count + 1)])
+                    .await?;
             }
             Locker::Rslock(manager) => {
                 let lock = manager.lock(NAME, LEASE).await?;

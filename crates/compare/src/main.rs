@@ -7,8 +7,8 @@ mod arena;
 mod load;
 mod lock;
 mod race;
-mod stock;
 mod scale;
+mod stock;
 mod topology;
 mod update;
 

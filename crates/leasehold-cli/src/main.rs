@@ -34,6 +34,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(commands::run::Run),
+    Once(commands::once::Once),
     Status(commands::status::Status),
     Evict(commands::evict::Evict),
     Counter(commands::counter::Counter),
@@ -48,6 +49,7 @@ impl Command {
     async fn execute(self, context: &Context) -> Outcome {
         match self {
             Self::Run(command) => command.execute(context).await,
+            Self::Once(command) => command.execute(context).await,
             Self::Status(command) => command.execute(context).await,
             Self::Evict(command) => command.execute(context).await,
             Self::Counter(command) => command.execute(context).await,

@@ -36,11 +36,13 @@ mod check;
 mod client;
 mod clock;
 mod error;
+mod format;
 mod id;
 mod lanes;
 mod lock;
 mod meter;
 mod name;
+mod once;
 #[cfg(feature = "sql")]
 pub mod sql;
 mod stock;
@@ -53,6 +55,7 @@ pub use check::{Checkup, Finding, Health, Topic};
 pub use client::{Client, ClientBuilder};
 pub use error::{Error, ErrorKind, Result};
 pub use lock::{Lease, Lock, LockStatus, Mode, Ticket, Waiting};
+pub use once::{Once, OnceOutcome, Run, RunState, Slot, Started};
 pub use stock::{
     Counter, Level, NewOrder, NewSale, Order, OrderOutcome, OrderState, Orders, Stock, StockStatus,
     Take,

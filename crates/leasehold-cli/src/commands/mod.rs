@@ -5,6 +5,7 @@ pub mod counter;
 pub mod doctor;
 pub mod evict;
 pub mod get;
+pub mod once;
 pub mod run;
 pub mod status;
 pub mod stock;

@@ -1,12 +1,13 @@
 //! `leasehold run`: runs a command while holding a lock.
 
+use std::time::Duration;
+
 use clap::Args;
-use leasehold::{ErrorKind, Lease};
+use leasehold::Lock;
 
 use crate::context::Context;
-use crate::exit::{Exit, Failure, Outcome};
-use crate::job::{Job, Options};
-use crate::output;
+use crate::exit::Outcome;
+use crate::job::{self, Job, Options};
 
 /// Run a command while holding a lock
 #[derive(Args)]
@@ -29,27 +30,9 @@ impl Run {
         let Some(lock) = job.lock(client).await? else {
             return job.run_under_outer_lease().await;
         };
-        let lease = job.acquire(lock).await?;
+        let lease = job.wait(lock, Duration::ZERO, Lock::acquire).await?;
         let outcome = job.supervise(&lease).await;
-        release(lease, outcome).await
-    }
-}
-
-/// Lets go of the lock. A store that cannot be reached changes nothing about what the command did.
-async fn release(lease: Lease, outcome: Outcome) -> Outcome {
-    let believed_held = lease.check().is_ok();
-    match (lease.release().await, outcome) {
-        // The ticket was removed since the last renewal, so the command may have had company.
-        (Err(error), Ok(exit)) if error.kind() == ErrorKind::LeaseLost && believed_held => {
-            let message = format!("{error}; the command had exited with {}", exit.code());
-            Err(Failure::new(Exit::LEASE_LOST, message))
-        }
-        (Err(error), Ok(exit)) => {
-            output::warn(format_args!(
-                "the command has ended, but the release failed: {error}"
-            ));
-            Ok(exit)
-        }
-        (_, outcome) => outcome,
+        let believed_held = lease.check().is_ok();
+        job::conclude(outcome, believed_held, lease.release().await)
     }
 }

@@ -4,7 +4,8 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use clap::Args;
-use leasehold::{Client, ErrorKind, LockStatus, Ticket};
+use jiff::Timestamp;
+use leasehold::{Client, ErrorKind, LockStatus, Run, Ticket};
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};
@@ -16,7 +17,16 @@ const HEADER: [&str; 9] = [
     "LOCK", "STATE", "MODE", "HOST", "PID", "AGE", "EXPIRES", "TOKEN", "LABEL",
 ];
 
-/// Show the holders and waiters of one lock, or of all
+const RUNS_HEADER: [&str; 6] = ["SLOT", "STATE", "HOST", "PID", "STARTED", "TOOK"];
+const RUNS_SHOWN: usize = 10;
+
+/// What the store has under the name, or under all names.
+enum Report {
+    One(LockStatus, Vec<Run>),
+    All(Vec<LockStatus>),
+}
+
+/// Show the holders, waiters and last runs of one lock, or all locks in use
 #[derive(Args)]
 pub struct Status {
     /// The lock's name [default: every lock that is in use]
@@ -60,36 +70,78 @@ impl Status {
         }
     }
 
-    async fn read(&self, client: &Client) -> leasehold::Result<Vec<LockStatus>> {
-        match &self.name {
-            Some(name) => Ok(vec![client.status(name).await?]),
-            None => client.locks().await,
-        }
+    async fn read(&self, client: &Client) -> leasehold::Result<Report> {
+        let Some(name) = &self.name else {
+            return client.locks().await.map(Report::All);
+        };
+        let lock = client.status(name).await?;
+        let runs = match client.runs(name).await {
+            // A user may have rights to locks alone, and the lock must show whatever the history is.
+            Err(error) if error.kind() != ErrorKind::Unavailable => {
+                output::warn(error);
+                Vec::new()
+            }
+            runs => runs?,
+        };
+        Ok(Report::One(lock, runs))
     }
 
-    fn show(&self, locks: &[LockStatus]) -> Result<(), Failure> {
-        if self.json {
-            return match (&self.name, locks) {
-                (Some(_), [lock]) => output::json(lock),
-                _ => output::json(&locks),
-            };
-        }
-        let rows: Vec<_> = locks.iter().flat_map(rows).collect();
-        match &self.name {
-            _ if !rows.is_empty() => output::table(HEADER, rows)?,
-            Some(name) => output::line(format_args!("lock {name:?} is free"))?,
-            None => output::line("no lock is in use")?,
-        }
-        for LockStatus {
-            name, more_waiters, ..
-        } in locks
-        {
-            if *more_waiters > 0 {
-                output::line(format_args!("{more_waiters} more wait for lock {name:?}"))?;
+    fn show(&self, report: &Report) -> Result<(), Failure> {
+        match report {
+            Report::All(locks) if self.json => output::json(locks),
+            Report::All(locks) => show_locks(locks, "no lock is in use"),
+            Report::One(lock, runs) if self.json => {
+                let mut status = serde_json::json!(lock);
+                status["runs"] = serde_json::json!(runs);
+                output::json(&status)
+            }
+            Report::One(lock, runs) => {
+                show_locks(
+                    std::slice::from_ref(lock),
+                    &format!("lock {:?} is free", lock.name),
+                )?;
+                if runs.is_empty() {
+                    return Ok(());
+                }
+                output::line("")?;
+                let last = &runs[runs.len().saturating_sub(RUNS_SHOWN)..];
+                output::table(RUNS_HEADER, last.iter().map(run_row).collect::<Vec<_>>())
             }
         }
-        Ok(())
     }
+}
+
+fn show_locks(locks: &[LockStatus], if_none: &str) -> Result<(), Failure> {
+    let rows: Vec<_> = locks.iter().flat_map(rows).collect();
+    if rows.is_empty() {
+        output::line(if_none)?;
+    } else {
+        output::table(HEADER, rows)?;
+    }
+    for lock in locks.iter().filter(|lock| lock.more_waiters > 0) {
+        output::line(format_args!(
+            "{} more wait for lock {:?}",
+            lock.more_waiters, lock.name
+        ))?;
+    }
+    Ok(())
+}
+
+fn run_row(run: &Run) -> [String; RUNS_HEADER.len()] {
+    let took = run
+        .ended_at
+        .and_then(|end| end.duration_since(run.started_at).ok());
+    [
+        run.slot.clone(),
+        run.state.to_string(),
+        run.host.clone(),
+        run.pid.to_string(),
+        format!(
+            "{:.0}",
+            Timestamp::try_from(run.started_at).unwrap_or_default()
+        ),
+        took.map_or("-".into(), duration::brief),
+    ]
 }
 
 /// The holders, then the waiters in their order.

@@ -34,7 +34,7 @@ use self::supervisor::Supervisor;
 use self::waiting::WaitDisplay;
 use crate::context::{Context, STORE_VARIABLE};
 use crate::exit::{Exit, Failure, Outcome};
-use crate::{duration, text};
+use crate::{duration, output, text};
 
 const SHELL: &str = "/bin/sh";
 /// However short `-w` is, a healthy store gets this long to accept the connection.
@@ -49,6 +49,7 @@ pub struct Job<'a> {
     began: Instant,
     signals: Signals,
     tokens: Tokens,
+    exported: Vec<(&'static str, String)>,
 }
 
 impl<'a> Job<'a> {
@@ -60,6 +61,7 @@ impl<'a> Job<'a> {
             began: Instant::now(),
             signals: Signals::catch_forwarded()?,
             tokens: Tokens::inherited(),
+            exported: Vec::new(),
         })
     }
 
@@ -99,15 +101,41 @@ impl<'a> Job<'a> {
         Ok(lock.map(|lock| self.options.configure(lock)))
     }
 
-    /// Waits for the lock for what is left of `-w`, and shows who is in the way.
-    pub async fn acquire(&mut self, mut lock: Lock) -> Result<Lease, Failure> {
+    /// Like [`Self::lock`], for a command that cannot make do with an enclosing run's lease.
+    pub async fn own_lock(&mut self, client: &Client) -> Result<Lock, Failure> {
+        let held = self.tokens.cover(client, self.name, self.options.mode());
+        let is_held = self.signals.interrupt(held).await??;
+        self.lock(client).await?.filter(|_| !is_held).ok_or_else(|| {
+            let name = self.name;
+            Failure::new(
+                Exit::USAGE,
+                format!("an enclosing run holds lock {name:?}, so this would wait for ever; give the job another name"),
+            )
+        })
+    }
+
+    /// Gives the command one more variable.
+    pub fn export(&mut self, name: &'static str, value: &str) {
+        self.exported.push((name, value.into()));
+    }
+
+    /// Has `take` wait for the lock for what is left of `-w`, and after `hush` shows who is in the way.
+    pub async fn wait<T, F>(
+        &mut self,
+        mut lock: Lock,
+        hush: Duration,
+        take: impl FnOnce(Lock) -> F,
+    ) -> Result<T, Failure>
+    where
+        F: Future<Output = leasehold::Result<T>>,
+    {
         if let Some(wait) = self.options.wait() {
             lock = lock.wait(wait.saturating_sub(self.began.elapsed()));
         }
         let display = WaitDisplay::new(self.context);
-        let acquiring = lock.on_wait(display.listener()).acquire();
-        match self.signals.interrupt(display.during(acquiring)).await? {
-            Ok(lease) => Ok(lease),
+        let taking = take(lock.on_wait(display.listener()));
+        match self.signals.interrupt(display.during(hush, taking)).await? {
+            Ok(taken) => Ok(taken),
             Err(error) if error.kind() == ErrorKind::Busy => {
                 self.context.notice(error);
                 Err(Failure::silent(Exit::Code(self.options.conflict_exit_code)))
@@ -151,7 +179,27 @@ impl<'a> Job<'a> {
 
     fn environment(&self) -> Vec<(&'static str, String)> {
         let mut variables = self.tokens.variables(self.name);
+        variables.extend(self.exported.iter().cloned());
         variables.push((STORE_VARIABLE, self.context.store_for_command()));
         variables
+    }
+}
+
+/// How to exit once the lock has been let go. A store that cannot be reached changes nothing about
+/// what the command did.
+pub fn conclude(outcome: Outcome, believed_held: bool, released: leasehold::Result<()>) -> Outcome {
+    match (released, outcome) {
+        // The ticket was removed since the last renewal, so the command may have had company.
+        (Err(error), Ok(exit)) if error.kind() == ErrorKind::LeaseLost && believed_held => {
+            let message = format!("{error}; the command had exited with {}", exit.code());
+            Err(Failure::new(Exit::LEASE_LOST, message))
+        }
+        (Err(error), Ok(exit)) => {
+            output::warn(format_args!(
+                "the command has ended, but the release failed: {error}"
+            ));
+            Ok(exit)
+        }
+        (_, outcome) => outcome,
     }
 }

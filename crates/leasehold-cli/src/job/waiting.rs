@@ -31,28 +31,28 @@ impl WaitDisplay {
 
     /// The function to give to the library's `on_wait`.
     pub fn listener(&self) -> impl Fn(&Waiting) + Send + Sync + use<> {
-        let (quiet, latest) = (self.quiet, self.latest.clone());
-        move |waiting| {
-            let is_first = latest
-                .send_replace(Some((waiting.clone(), Instant::now())))
-                .is_none();
-            if is_first && !quiet {
-                output::warn(waiting);
-            }
-        }
+        let latest = self.latest.clone();
+        move |waiting| _ = latest.send_replace(Some((waiting.clone(), Instant::now())))
     }
 
-    /// Keeps the live line up to date until `acquiring` ends, and then removes it.
-    pub async fn during<T>(&self, acquiring: impl Future<Output = T>) -> T {
+    /// Shows a wait that lasts longer than `hush`, until `acquiring` ends.
+    pub async fn during<T>(&self, hush: Duration, acquiring: impl Future<Output = T>) -> T {
         tokio::select! {
+            biased;
             result = acquiring => result,
-            never = self.animate() => match never {},
+            never = self.animate(hush) => match never {},
         }
     }
 
-    async fn animate(&self) -> Infallible {
+    async fn animate(&self, hush: Duration) -> Infallible {
         let began = Instant::now();
         let _ = self.latest.subscribe().wait_for(Option::is_some).await;
+        if !hush.is_zero() {
+            tokio::time::sleep(hush).await;
+        }
+        if let Some((waiting, _)) = self.latest.borrow().as_ref().filter(|_| !self.quiet) {
+            output::warn(waiting);
+        }
         let wanted = !self.quiet && io::stderr().is_terminal();
         let Some(terminal) = Terminal::open().filter(|_| wanted) else {
             return future::pending().await;

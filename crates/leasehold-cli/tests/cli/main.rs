@@ -4,6 +4,7 @@ mod bad_input;
 mod doctor;
 mod family;
 mod lease_loss;
+mod once;
 mod operator;
 mod pty;
 mod run;

@@ -54,6 +54,11 @@ impl Claim {
         answer
     }
 
+    /// The ticket was taken out in another way.
+    pub fn has_left(&mut self) {
+        self.in_store = false;
+    }
+
     /// Leaves the lock, and says whether the ticket may have held it until now.
     pub async fn leave(&mut self) -> Result<bool> {
         if !self.in_store {

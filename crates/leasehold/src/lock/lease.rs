@@ -39,10 +39,10 @@ pub struct Lease {
 }
 
 /// What all re-entries of a lease share. The watchdog does not keep it alive.
-struct Tenancy {
+pub(super) struct Tenancy {
     watchdog: Option<AbortOnDropHandle<()>>,
-    held: Arc<Held>,
-    claims: Vec<Claim>,
+    pub held: Arc<Held>,
+    pub claims: Vec<Claim>,
     mode: Mode,
     began: Moment,
 }
@@ -169,10 +169,9 @@ impl Lease {
     /// is then freed when the lease runs out. If cancelled, it goes on in the background.
     pub async fn release(self) -> Result<()> {
         self.check()?;
-        let Some(mut tenancy) = Arc::into_inner(self.tenancy) else {
+        let Some(mut tenancy) = self.into_last_hold() else {
             return Ok(());
         };
-        tenancy.watchdog = None;
         let Tenancy { held, claims, .. } = &mut tenancy;
         let held = &**held;
         let releases = claims.iter_mut().map(async |claim| {
@@ -192,6 +191,13 @@ impl Lease {
             .await
             .into_iter()
             .collect()
+    }
+
+    /// Ends this hold. If it was the last, the renewals stop and the caller must leave.
+    pub(super) fn into_last_hold(self) -> Option<Tenancy> {
+        let mut tenancy = Arc::into_inner(self.tenancy)?;
+        tenancy.watchdog = None;
+        Some(tenancy)
     }
 }
 

@@ -7,6 +7,7 @@
 //! always gives up first.
 
 mod claim;
+mod commit;
 mod held;
 mod inbox;
 mod lease;

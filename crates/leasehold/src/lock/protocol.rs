@@ -75,6 +75,14 @@ pub(crate) struct Blocked {
     pub recheck_ms: u64,
 }
 
+/// Commands that a holder wants run with its release. It is safe to send twice.
+pub(crate) struct LastWrites<'a> {
+    pub owner: &'a str,
+    pub commands: Vec<crate::update::protocol::Words>,
+    /// How long a replay must get the first answer.
+    pub receipt_life: Duration,
+}
+
 /// Tells a waiter that it now holds the lock.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Notice {
@@ -199,6 +207,8 @@ pub(crate) const MAX_LISTED_WAITERS: usize = 1000;
 /// One lock at one moment.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Snapshot {
+    /// The store's time, or 0 where it has no single clock.
+    pub now_us: u64,
     /// In the order of their grants.
     pub holders: Vec<Ticket>,
     pub waiters: Vec<Ticket>,

@@ -237,6 +237,16 @@ impl Lock {
         Ok(result)
     }
 
+    /// The client, the first name and the mode.
+    pub(crate) fn subject(&self) -> (&Client, &str, Mode) {
+        (&self.client, &self.names[0], self.mode)
+    }
+
+    /// Refuses the settings that `acquire` would.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.wish().map(drop)
+    }
+
     fn wish(&self) -> Result<Wish<'_>> {
         if self.label.len() > MAX_LABEL_BYTES {
             let length = self.label.len();

@@ -1,6 +1,6 @@
 //! The rules of the queue, as a pure function of state, request and time.
 //!
-//! The SQL stores apply these. Redis runs the same rules as `lock.lua` and `queue.lua`, and a
+//! The SQL stores apply these. Redis runs the same rules as `lock.lua`, `queue.lua` and `step.lua`, and a
 //! property test holds the two equal.
 
 #[cfg(test)]
@@ -62,6 +62,7 @@ impl Queue {
             .waiters
             .split_at(self.waiters.len().min(MAX_LISTED_WAITERS));
         Snapshot {
+            now_us,
             holders: live(&self.holders),
             waiters: live(listed),
             more_waiters: more.len(),

@@ -79,22 +79,27 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn status(&self, name: &str) -> Result<LockStatus> {
-        let key = self.lock_key(name)?;
-        let read = self
-            .tries()
-            .repeat_harmless(|until| self.shared.store.locks().read(&key, until))
-            .await;
         let Snapshot {
             holders,
             waiters,
             more_waiters,
-        } = read.map_err(|error| error.context(format_args!("lock {name:?}")))?;
+            ..
+        } = self.snapshot(name).await?;
         Ok(LockStatus {
             name: name.to_owned(),
             holders,
             waiters,
             more_waiters,
         })
+    }
+
+    pub(crate) async fn snapshot(&self, name: &str) -> Result<Snapshot> {
+        let (locks, key) = (self.shared.store.locks(), self.lock_key(name)?);
+        let read = self
+            .tries()
+            .repeat_harmless(|until| locks.read(&key, until))
+            .await;
+        read.map_err(|error| error.context(format_args!("lock {name:?}")))
     }
 
     /// Lists the locks that are held or waited for, by name.

@@ -23,7 +23,7 @@ pub(crate) use self::sql::{Dialect, Failure};
 use self::url::Scheme;
 pub(crate) use self::url::StoreUrl;
 use crate::lock::Inbox;
-use crate::lock::protocol::{Answer, Channel, Request, Snapshot};
+use crate::lock::protocol::{Answer, Channel, LastWrites, Request, Snapshot};
 use crate::stock::counter::CounterStore;
 use crate::stock::protocol::StockStore;
 use crate::update::protocol::UpdateStore;
@@ -53,6 +53,19 @@ pub(crate) trait Store: Send + Sync {
 pub(crate) trait LockStore: Send + Sync {
     /// Applies one request to the lock's queue, atomically, and sends the notices that follow.
     async fn step(&self, key: &str, request: &Request, until: Instant) -> Result<Answer>;
+
+    /// Runs the writes and frees the lock, atomically, if their owner holds it. Gives the failures
+    /// of single commands as text, or `None` if the owner had lost the lock and nothing ran.
+    async fn release_with(
+        &self,
+        _key: &str,
+        _writes: &LastWrites<'_>,
+        _until: Instant,
+    ) -> Result<Option<String>> {
+        Err(Error::unsupported(
+            "Redis commands can go with a release only on Redis, Sentinel or Cluster",
+        ))
+    }
 
     /// The longest lease that the store allows.
     fn longest_lease(&self) -> Duration {

@@ -48,20 +48,12 @@ pub(super) enum Standing {
 
 impl Fences {
     pub fn parse(stored: Option<&[u8]>) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: u32,
-        }
-        const WHAT: &str = "its record of fencing tokens";
-        let Some(stored) = stored else {
-            return Ok(Self {
+        match stored {
+            None => Ok(Self {
                 format: FORMAT,
                 tokens: BTreeMap::new(),
-            });
-        };
-        match serde_json::from_slice(stored) {
-            Ok(Header { format }) if format > FORMAT => Err(Error::newer_format(WHAT)),
-            _ => serde_json::from_slice(stored).map_err(|_| Error::damaged(WHAT)),
+            }),
+            Some(stored) => crate::format::decode(stored, FORMAT, "its record of fencing tokens"),
         }
     }
 

@@ -14,13 +14,14 @@ use super::keys::{literal_pattern, owner_of, side_key};
 use super::script::{StaticScript, Written, script, with_fallback};
 use super::topology::Topology;
 use super::{Redis, parse};
-use crate::lock::protocol::{Answer, Blocked, Channel, Record, Request, Snapshot};
+use crate::clock::millis;
+use crate::lock::protocol::{Answer, Blocked, Channel, LastWrites, Record, Request, Snapshot};
 use crate::name::SIDE_MARK;
 use crate::store::LockStore;
 use crate::tries::{Tries, after};
 use crate::{Error, Result, Ticket};
 
-static LOCK: StaticScript = script!("clock.lua", "lock.lua", "queue.lua");
+static LOCK: StaticScript = script!("clock.lua", "lock.lua", "queue.lua", "step.lua");
 /// How many keys one SCAN looks at.
 const SCAN_STEP: usize = 1000;
 
@@ -89,11 +90,7 @@ fn write_read(command: &mut Cmd) {
 impl LockStore for Redis {
     async fn step(&self, key: &str, request: &Request, until: Instant) -> Result<Answer> {
         let keys = LockKeys::new(key);
-        let redisson_channel = match (self.redisson, key.contains('{')) {
-            (false, _) => String::new(),
-            (true, true) => format!("redisson_lock__channel:{key}"),
-            (true, false) => format!("redisson_lock__channel:{{{key}}}"),
-        };
+        let redisson_channel = self.redisson_channel(key);
         let arguments = |command: &mut Cmd| write_request(request, &redisson_channel, command);
         if let Request::Leave { .. } | Request::Evict { .. } = request {
             // If a failover loses one of these, the lock only stays taken for longer.
@@ -115,6 +112,40 @@ impl LockStore for Redis {
             replicated?;
         }
         Ok(answer)
+    }
+
+    async fn release_with(
+        &self,
+        key: &str,
+        writes: &LastWrites<'_>,
+        until: Instant,
+    ) -> Result<Option<String>> {
+        let (lock, receipt) = (
+            LockKeys::new(key),
+            side_key(key, &format!(":receipt:{}", writes.owner)),
+        );
+        let mut keys = [&lock.all()[..], &[&receipt]].concat();
+        for other in writes.commands.iter().flat_map(|command| &command.keys) {
+            self.check_slot(key, other)?;
+            keys.push(other);
+        }
+        let arguments = |script: &mut Cmd| {
+            script.arg((
+                "commit",
+                writes.owner,
+                self.redisson_channel(key),
+                millis(writes.receipt_life),
+            ));
+            for command in &writes.commands {
+                script.arg(command.words.len()).arg(&command.words);
+            }
+        };
+        let Written { reply, replicated } =
+            self.eval_replicated(&LOCK, &keys, arguments, until).await?;
+        match Fields::open(reply)? {
+            (word, mut fields) if word == "committed" => replicated.and(fields.next().map(Some)),
+            _ => Ok(None),
+        }
     }
 
     fn channel(&self, key: &str) -> Channel {
@@ -167,6 +198,15 @@ impl LockStore for Redis {
 }
 
 impl Redis {
+    /// Where Redisson's waiters listen, or nothing if they are not to be told.
+    fn redisson_channel(&self, key: &str) -> String {
+        match (self.redisson, key.contains('{')) {
+            (false, _) => String::new(),
+            (true, true) => format!("redisson_lock__channel:{key}"),
+            (true, false) => format!("redisson_lock__channel:{{{key}}}"),
+        }
+    }
+
     pub(in crate::store) async fn call(
         &self,
         key: &str,
@@ -314,6 +354,7 @@ fn snapshot(reply: Value) -> Result<Snapshot> {
     let (mut holders, waiters) = (tickets()?, tickets()?);
     holders.extend(foreign);
     Ok(Snapshot {
+        now_us,
         holders,
         waiters,
         more_waiters: fields.next()?,

@@ -280,20 +280,12 @@ fn encode(queue: &Queue) -> Result<Vec<u8>> {
 }
 
 fn decode(state: &[u8]) -> Result<Queue> {
-    #[derive(Deserialize)]
-    struct Header {
-        format: u32,
+    const WHAT: &str = "its stored state";
+    let damaged = || Error::damaged(WHAT);
+    let stored: Stored = crate::format::decode(state, FORMAT, WHAT)?;
+    if stored.token >= 1 << 53 {
+        return Err(damaged());
     }
-    let damaged = || Error::damaged("its stored state");
-    let stored = match serde_json::from_slice::<Stored>(state) {
-        Ok(stored) if stored.format == FORMAT && stored.token < 1 << 53 => stored,
-        _ => match serde_json::from_slice::<Header>(state) {
-            Ok(header) if header.format > FORMAT => {
-                return Err(Error::newer_format("its stored state"));
-            }
-            _ => return Err(damaged()),
-        },
-    };
     let records = |tickets: &[(String, String)]| {
         tickets
             .iter()

@@ -12,7 +12,8 @@ const RESERVED: &str = "ASKING AUTH CLIENT DISCARD EXEC HELLO MONITOR MULTI PSUB
     PUNSUBSCRIBE QUIT READONLY READWRITE REPLCONF RESET SELECT SSUBSCRIBE SUBSCRIBE SUNSUBSCRIBE \
     SYNC UNSUBSCRIBE UNWATCH WATCH";
 
-/// A Redis command for a [`Transaction`](crate::Transaction).
+/// A Redis command for a [`Transaction`](crate::Transaction) or
+/// [`Lease::release_with`](crate::Lease::release_with).
 ///
 /// ```
 /// let command = leasehold::Command::new("HINCRBY").key("account:7").arg("balance").arg(-20);
@@ -57,7 +58,7 @@ impl Command {
         self
     }
 
-    pub(super) fn into_words(self, client: &Client) -> Result<Words> {
+    pub(crate) fn into_words(self, client: &Client) -> Result<Words> {
         let name = self.name;
         if RESERVED
             .split(' ')

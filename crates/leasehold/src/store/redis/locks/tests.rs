@@ -198,7 +198,8 @@ fn the_script_follows_the_rules() {
     let source = concat!(
         "local now_us = tonumber(table.remove(ARGV))\n",
         include_str!("../scripts/lock.lua"),
-        include_str!("../scripts/queue.lua")
+        include_str!("../scripts/queue.lua"),
+        include_str!("../scripts/step.lua")
     );
     let mut lua = Lua {
         connection: connect(),

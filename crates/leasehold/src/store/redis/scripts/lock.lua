@@ -1,24 +1,26 @@
 -- One step on one lock. This file reads the lock, and grants or frees it if nobody else wants it.
--- Every other step goes on into queue.lua.
+-- Every other step goes on into queue.lua and step.lua.
 --
 -- KEYS[1]  the lock's name: a hash of its holders by owner
 -- KEYS[2]  a hash of the last token, and of the waiters by owner
 -- KEYS[3]  a sorted set of the waiters' owners by place
 --          A renewal may name KEYS[1] alone, so that it works while the slot migrates.
+-- KEYS[4]  a commit's receipt, and behind it the keys of its commands
 --
 -- ARGV                                                             replies
 -- join owner mode lease beat queue place channel identity          granted, blocked, evicted,
 --                                                                  disagree, full
 -- renew owner token lease                                          done, gone, evicted
 -- leave owner redisson_channel [beat]   (not if renewed since)     done, gone
+-- commit owner redisson_channel receipt_ms (count word..)..        committed, gone
 -- evict token at_once                                              evicted, gone
 -- adopt owner token       (Redlock: raise a grant's token)         done, gone
 -- read                                                             status
 -- A reply is a list that starts with that word, or a bare number: a granted token, or 0 for done.
 -- Any of them may reply newer or damaged, and join and read may reply data. These write nothing.
 --
--- A replayed join or renewal gives the same answer, and writes again so that a WAIT behind it
--- covers the ticket. A replayed leave replies gone.
+-- A replayed join, renewal or commit gives the same answer, and writes again so that a WAIT behind
+-- it covers the first. A replayed leave replies gone.
 
 local name, side, queue = KEYS[1], KEYS[2], KEYS[3]
 local op, caller = ARGV[1], ARGV[2]

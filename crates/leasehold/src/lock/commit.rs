@@ -1,0 +1,87 @@
+//! A holder's last writes and its release, as one step.
+
+use super::Lease;
+use super::protocol::LastWrites;
+use crate::tries::after;
+use crate::update::protocol::receipt_life;
+use crate::{Command, Error, ErrorKind, Result};
+
+/// The commands run inside one script, which blocks the server meanwhile.
+const MAX_WORDS: usize = 4096;
+
+impl Lease {
+    /// Runs Redis commands and releases the lock in one atomic step, if this lease still holds it.
+    /// That saves a round trip while others wait, and needs no fence: if the lease has ended, the
+    /// call fails with [`LeaseLost`](ErrorKind::LeaseLost) and nothing is written. The commands run
+    /// once, also when a reply is lost.
+    ///
+    /// The lease must be the last hold on a single lock in Redis, Sentinel or Cluster, where the
+    /// keys must share the lock's hash tag. The commands may have 4,096 words in all. If one of them
+    /// fails, the others still take effect: [`PartlyApplied`](ErrorKind::PartlyApplied).
+    ///
+    /// The hold ends on every path. If cancelled, the commands may still run.
+    ///
+    /// ```
+    /// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+    /// use leasehold::Command;
+    ///
+    /// let lease = client.lock("{cart:7}:lock").acquire().await?;
+    /// let total: u64 = client.get("{cart:7}:total").await?.unwrap_or(0);
+    /// lease.release_with([Command::new("SET").key("{cart:7}:total").arg(total + 20)]).await
+    /// # }
+    /// ```
+    pub async fn release_with(self, commands: impl IntoIterator<Item = Command>) -> Result<()> {
+        self.check()?;
+        let mut tenancy = self.into_last_hold().filter(|tenancy| tenancy.claims.len() == 1).ok_or_else(|| {
+            Error::invalid("writes can go with a release only in the last hold on a single lock; nothing was written")
+        })?;
+        let (held, claim) = (&tenancy.held, &mut tenancy.claims[0]);
+        let (client, part) = (&held.client, &held.parts[0]);
+        let commands = commands
+            .into_iter()
+            .map(|command| command.into_words(client));
+        let writes = LastWrites {
+            owner: &part.owner,
+            commands: commands.collect::<Result<_>>()?,
+            receipt_life: receipt_life(after(client.shared.timeout)),
+        };
+        if writes
+            .commands
+            .iter()
+            .map(|command| command.words.len())
+            .sum::<usize>()
+            > MAX_WORDS
+        {
+            return Err(Error::invalid(format!(
+                "the commands have more than {MAX_WORDS} words"
+            )));
+        }
+        if writes
+            .commands
+            .iter()
+            .any(|command| command.keys.contains(&part.key))
+        {
+            return Err(Error::invalid(format!(
+                "{:?} is the lock's own key",
+                part.name
+            )));
+        }
+
+        let locks = client.shared.store.locks();
+        let ending = client
+            .tries()
+            .repeat(|until| locks.release_with(&part.key, &writes, until))
+            .await;
+        let context = |error: Error| error.context(format_args!("releasing lock {:?}", part.name));
+        let failures = ending.map_err(context)?;
+        claim.has_left();
+        match failures {
+            None => Err(held.gone(part)),
+            Some(failures) if failures.is_empty() => Ok(()),
+            Some(failures) => Err(context(Error::new(
+                ErrorKind::PartlyApplied,
+                format!("all commands took effect but these: {failures}"),
+            ))),
+        }
+    }
+}

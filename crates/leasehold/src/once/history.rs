@@ -1,0 +1,216 @@
+//! The record of a job's last runs, kept as one value beside its lock.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Moment;
+use crate::name::MAX_NAME_BYTES;
+use crate::{Client, Error, Result, Ticket};
+
+const FORMAT: u32 = 1;
+const MAX_RUNS: usize = 100;
+const KEY_SUFFIX: &str = ":once.leasehold";
+
+/// One run of a job. It serializes as `leasehold status --json` prints it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Run {
+    /// The name of its slot.
+    pub slot: String,
+    /// How far it has come.
+    pub state: RunState,
+    /// The name of its host.
+    pub host: String,
+    /// Its process id on that host.
+    pub pid: u32,
+    /// The token with which it held the job's lock.
+    pub token: u64,
+    /// When it began, by the store's clock.
+    #[serde(with = "timestamp")]
+    pub started_at: SystemTime,
+    /// When it succeeded or failed.
+    #[serde(with = "timestamp::optional")]
+    pub ended_at: Option<SystemTime>,
+}
+
+/// How far a run has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum RunState {
+    /// It holds the job's lock.
+    Running,
+    /// It ended well.
+    Succeeded,
+    /// It ended, and said that it had failed.
+    Failed,
+    /// It lost the lock before it said how it ended. Any part of its work may have been done.
+    Abandoned,
+}
+
+impl fmt::Display for RunState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Running => "running",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Abandoned => "abandoned",
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct History {
+    format: u32,
+    /// The oldest comes first.
+    pub runs: Vec<Run>,
+}
+
+impl History {
+    pub fn key(job: &str) -> Result<String> {
+        const LIMIT: usize = MAX_NAME_BYTES - KEY_SUFFIX.len();
+        match job.len() {
+            ..=LIMIT => Ok([job, KEY_SUFFIX].concat()),
+            length => Err(Error::invalid(format!(
+                "the job's name is too long: {length} bytes, and the limit is {LIMIT}"
+            ))),
+        }
+    }
+
+    pub fn decode(stored: Option<&[u8]>) -> Result<Self> {
+        match stored {
+            None => Ok(Self {
+                format: FORMAT,
+                runs: Vec::new(),
+            }),
+            Some(stored) => crate::format::decode(stored, FORMAT, "the job's history"),
+        }
+    }
+
+    pub fn encode(mut self) -> Result<Vec<u8>> {
+        self.runs.drain(..self.runs.len().saturating_sub(MAX_RUNS));
+        serde_json::to_vec(&self).map_err(|error| Error::invalid(error.to_string()))
+    }
+
+    pub fn last_run_of(&self, slot: &str) -> Option<&Run> {
+        self.runs.iter().rfind(|run| run.slot == slot)
+    }
+
+    pub fn running(&mut self) -> impl Iterator<Item = &mut Run> {
+        self.runs
+            .iter_mut()
+            .filter(|run| run.state == RunState::Running)
+    }
+}
+
+/// The store's clock, carried on by our own from one reading.
+#[derive(Clone, Copy)]
+pub(super) struct StoreClock {
+    read_us: u64,
+    read_at: Moment,
+}
+
+impl StoreClock {
+    pub fn now(self) -> SystemTime {
+        let since_epoch = Duration::from_micros(self.read_us) + self.read_at.elapsed();
+        SystemTime::UNIX_EPOCH + Duration::from_millis(crate::clock::millis(since_epoch))
+    }
+}
+
+/// A job's history, with its abandoned runs marked, and its lock.
+pub(super) struct Look {
+    pub history: History,
+    pub holder: Option<Ticket>,
+    pub clock: StoreClock,
+}
+
+impl Client {
+    /// The last 100 runs of the job that [`Lock::once`](crate::Lock::once) runs under the lock
+    /// `name`, oldest first. Cancelling has no effect.
+    ///
+    /// ```
+    /// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+    /// for run in client.runs("nightly-report").await? {
+    ///     println!("{}: {} on {}", run.slot, run.state, run.host);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn runs(&self, name: &str) -> Result<Vec<Run>> {
+        // These names and stores can have locks, but no jobs.
+        if History::key(name).is_err() || self.shared.store.clone().updates().is_err() {
+            return Ok(Vec::new());
+        }
+        Ok(self.look_at_job(name).await?.history.runs)
+    }
+
+    pub(super) async fn look_at_job(&self, name: &str) -> Result<Look> {
+        let key = History::key(name)?;
+        let lock = self.snapshot(name).await?;
+        let clock = StoreClock {
+            read_us: lock.now_us,
+            read_at: Moment::now(),
+        };
+        let read = async || History::decode(self.get::<Vec<u8>>(&key).await?.as_deref());
+        let mut history = read().await?;
+        let mut holders = lock.holders;
+        let holds =
+            |holders: &[Ticket], token| holders.iter().any(|holder| holder.token == Some(token));
+        let mut gone: Vec<_> = history.running().map(|run| run.token).collect();
+        gone.retain(|token| !holds(&holders, *token));
+        if !gone.is_empty() {
+            // The run may have begun since the lock was read, and ended since the history was.
+            holders = self.snapshot(name).await?.holders;
+            gone.retain(|token| !holds(&holders, *token));
+            history = read().await?;
+        }
+        for run in history.running().filter(|run| gone.contains(&run.token)) {
+            run.state = RunState::Abandoned;
+        }
+        Ok(Look {
+            history,
+            holder: holders.into_iter().next(),
+            clock,
+        })
+    }
+}
+
+/// Times as RFC 3339 text.
+mod timestamp {
+    use std::time::SystemTime;
+
+    use jiff::Timestamp;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::Error};
+
+    pub fn serialize<S: Serializer>(time: &SystemTime, to: S) -> Result<S::Ok, S::Error> {
+        Timestamp::try_from(*time)
+            .map_err(S::Error::custom)?
+            .serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<SystemTime, D::Error> {
+        SystemTime::try_from(Timestamp::deserialize(from)?).map_err(serde::de::Error::custom)
+    }
+
+    pub mod optional {
+        use super::*;
+
+        pub fn serialize<S: Serializer>(
+            time: &Option<SystemTime>,
+            to: S,
+        ) -> Result<S::Ok, S::Error> {
+            match time {
+                Some(time) => super::serialize(time, to),
+                None => to.serialize_none(),
+            }
+        }
+
+        pub fn deserialize<'de, D: Deserializer<'de>>(
+            from: D,
+        ) -> Result<Option<SystemTime>, D::Error> {
+            let time = Option::<Timestamp>::deserialize(from)?.map(SystemTime::try_from);
+            time.transpose().map_err(serde::de::Error::custom)
+        }
+    }
+}

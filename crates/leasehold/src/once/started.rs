@@ -1,0 +1,86 @@
+//! The guard of a run that is under way.
+
+use std::fmt;
+
+use super::RunState;
+use super::history::{History, StoreClock};
+use crate::{Change, Client, Error, Lease, Result};
+
+/// A run that holds its job's lock and is recorded as running. Dropping it releases the lock and
+/// leaves the run abandoned.
+///
+/// ```
+/// # async fn example(job: leasehold::Once) -> leasehold::Result<()> {
+/// if let leasehold::OnceOutcome::Here(run) = job.start().await? {
+///     println!("running slot {} with token {}", run.slot(), run.lease().token());
+///     run.finish(true).await?;
+/// }
+/// # Ok(()) }
+/// ```
+#[must_use = "a run that is dropped counts as abandoned"]
+pub struct Started {
+    client: Client,
+    lease: Lease,
+    slot: String,
+    clock: StoreClock,
+}
+
+impl Started {
+    pub(super) fn new(client: Client, lease: Lease, slot: String, clock: StoreClock) -> Self {
+        Self {
+            client,
+            lease,
+            slot,
+            clock,
+        }
+    }
+
+    /// The name of the slot.
+    pub fn slot(&self) -> &str {
+        &self.slot
+    }
+
+    /// The lease on the job's lock.
+    pub fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    /// Records how the run ended, and then releases the lock as [`Lease::release`] does. It bears
+    /// an outage for as long as the lease lasts. If it fails to record, or is cancelled before it
+    /// has, the run is abandoned.
+    pub async fn finish(self, succeeded: bool) -> Result<()> {
+        let (token, now) = (self.lease.token(), self.clock.now());
+        let state = if succeeded {
+            RunState::Succeeded
+        } else {
+            RunState::Failed
+        };
+        let record = move |stored: Option<Vec<u8>>| {
+            let mut history = History::decode(stored.as_deref())?;
+            // A run that was taken for abandoned knows better.
+            let Some(run) = history.runs.iter_mut().rfind(|run| run.token == token) else {
+                return Ok(Change::Keep);
+            };
+            (run.state, run.ended_at) = (state, Some(now));
+            Ok::<_, Error>(Change::Set(history.encode()?))
+        };
+        let update = self.client.update(History::key(self.lease.name())?, record);
+        let recorded = update
+            .timeout(self.lease.remaining().max(self.client.shared.timeout))
+            .await;
+        let context = |error: Error| {
+            error.context(format_args!("recording that slot {:?} {state}", self.slot))
+        };
+        recorded.flatten().map_err(context)?;
+        self.lease.release().await
+    }
+}
+
+impl fmt::Debug for Started {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Started")
+            .field("slot", &self.slot)
+            .field("lease", &self.lease)
+            .finish()
+    }
+}

@@ -1,0 +1,100 @@
+-- Follows queue.lua: carries out the step that lock.lua describes.
+
+local function release(index)
+  remove_holder(index)
+  promote()
+  if #holders == 0 and ARGV[3] ~= '' then
+    redis.pcall('PUBLISH', ARGV[3], '0')
+  end
+end
+
+-- The receipt holds what failed. It is written first, so a server that is full refuses the whole.
+local function commit(receipt, receipt_ms)
+  local failures = call('GET', receipt)
+  local held, index = find_holder('owner', caller)
+  if not failures and not held then
+    return { 'gone' }
+  end
+  call('SET', receipt, failures or '', 'PX', receipt_ms)
+  if failures then
+    return { 'committed', failures }
+  end
+  local failed, number, at = {}, 1, 5
+  while ARGV[at] do
+    local reply = redis.pcall(unpack(ARGV, at + 1, at + ARGV[at]))
+    if type(reply) == 'table' and reply.err then
+      failed[#failed + 1] = 'command ' .. number .. ': ' .. reply.err
+    end
+    number, at = number + 1, at + ARGV[at] + 1
+  end
+  failures = table.concat(failed, '; ')
+  if failures ~= '' then
+    call('SET', receipt, failures, 'PX', receipt_ms)
+  end
+  release(index)
+  return { 'committed', failures }
+end
+
+if op == 'read' then
+  local held, waiting = {}, {}
+  for i, t in ipairs(holders) do
+    held[i] = encode(t)
+  end
+  local owners = waiters > 0 and call('ZRANGE', queue, 0, MAX_LISTED_WAITERS - 1) or {}
+  for _, text in ipairs(#owners > 0 and call('HMGET', side, unpack(owners)) or {}) do
+    waiting[#waiting + 1] = text or nil
+  end
+  return { 'status', now_us, foreign_ttl or -1, held, waiting, waiters - #owners }
+end
+
+for _, owner in ipairs(expired) do
+  call('HDEL', name, owner)
+end
+holder_removed = #expired > 0
+
+if op == 'join' then
+  return finish(join(ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6] == '1', tonumber(ARGV[7]), ARGV[8], ARGV[9]))
+elseif op == 'leave' then
+  local held, index = find_holder('owner', caller)
+  if held and ARGV[4] and held.beat > tonumber(ARGV[4]) then
+    return { 'gone' }
+  elseif held then
+    release(index)
+    return finish({ 'done' })
+  elseif waiters > 0 then
+    remove_waiter(caller)
+  end
+  promote()
+  return finish({ 'gone' })
+elseif op == 'commit' then
+  return finish(commit(KEYS[4], ARGV[4]))
+elseif op == 'evict' then
+  local t, index = find_holder('token', tonumber(ARGV[2]))
+  if not t then
+    return { 'gone' }
+  end
+  t.evicted = '1'
+  if ARGV[3] == '1' then
+    remove_holder(index)
+    promote()
+  else
+    expire_holders()
+    save_holder(t)
+  end
+  return finish({ 'evicted', now_us, encode(t) })
+end
+
+local me = find_holder('owner', caller)
+if not me or (op == 'renew' and me.token ~= tonumber(ARGV[3])) then
+  return { 'gone' }
+elseif op == 'adopt' then
+  me.token = tonumber(ARGV[3])
+elseif me.evicted == '1' then
+  return { 'evicted', now_us, encode(me) }
+else
+  me.expires = math.max(me.expires, now + tonumber(ARGV[4]))
+  expire_holders()
+end
+last_token = math.max(last_token, me.token)
+save_holder(me)
+return finish({ 'done' })

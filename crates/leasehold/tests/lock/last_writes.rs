@@ -1,0 +1,123 @@
+//! Writes that go with a release.
+
+use leasehold::Command;
+
+use crate::common::*;
+
+const LOCK: &str = "{cart}:lock";
+const COUNT: &str = "{cart}:count";
+
+testkit::suite!([Redis, Sentinel, Cluster]:
+    the_next_holder_sees_the_last_writes,
+    a_lost_reply_applies_them_once,
+    a_holder_that_was_overtaken_writes_nothing,
+);
+
+fn increment() -> Command {
+    Command::new("INCR").key(COUNT)
+}
+
+async fn the_next_holder_sees_the_last_writes(store: Store) {
+    let (a, b) = (connect(store.url()).await, connect(store.url()).await);
+    let holder = hold(&a, LOCK).await;
+    let waiter = queue_up(b.lock(LOCK).lease(LONG)).await;
+    let text = Command::new("SET").key("{cart}:text").bytes(*b"a b\0\xff");
+    holder
+        .release_with([increment(), text, increment()])
+        .await
+        .unwrap();
+    let next = granted(waiter).await;
+    assert_eq!(b.get(COUNT).await.unwrap(), Some(2));
+    assert_eq!(
+        b.get("{cart}:text").await.unwrap(),
+        Some(b"a b\0\xff".to_vec())
+    );
+    next.release_with([]).await.unwrap();
+    assert!(is_free(&a, LOCK).await);
+}
+
+async fn a_lost_reply_applies_them_once(store: Store) {
+    let link = store.link();
+    let client = connect(link.url()).await;
+    let lease = hold(&client, LOCK).await;
+    let trap = link.drop_reply_to("commit");
+    lease.release_with([increment()]).await.unwrap();
+    assert!(trap.sprung());
+
+    let lease = hold(&client, LOCK).await;
+    let late = link.hold_request("commit");
+    lease.release_with([increment()]).await.unwrap();
+    let next = hold(&client, LOCK).await;
+    late.deliver();
+    next.release().await.unwrap();
+    assert_eq!(client.get(COUNT).await.unwrap(), Some(2));
+}
+
+async fn a_holder_that_was_overtaken_writes_nothing(store: Store) {
+    let client = connect(store.url()).await;
+    let stale = client.lock(LOCK).lease(LONG).acquire().await.unwrap();
+    client.evict_now(LOCK, stale.token()).await.unwrap();
+    let next = hold(&client, LOCK).await;
+    assert_fails(
+        stale.release_with([increment()]).await,
+        ErrorKind::LeaseLost,
+        "lost",
+    );
+    assert_eq!(client.get::<u32>(COUNT).await.unwrap(), None);
+    next.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_command_that_fails_is_reported_also_on_a_replay() {
+    let store = Store::start(Kind::Redis);
+    let link = store.link();
+    let client = connect(link.url()).await;
+    let lease = hold(&client, LOCK).await;
+    link.drop_reply_to("commit");
+    let commands = [
+        increment(),
+        Command::new("LPUSH").key(COUNT).arg(1),
+        increment(),
+    ];
+    assert_fails(
+        lease.release_with(commands).await,
+        ErrorKind::PartlyApplied,
+        "command 2: WRONGTYPE",
+    );
+    assert_eq!(client.get(COUNT).await.unwrap(), Some(2));
+    assert!(is_free(&client, LOCK).await);
+}
+
+#[tokio::test]
+async fn writes_that_cannot_be_atomic_are_refused_and_the_hold_ends() {
+    let store = Store::start(Kind::Cluster);
+    let client = connect(store.url()).await;
+    for (commands, words) in [
+        (vec![Command::new("INCR").key("elsewhere")], "hash tag"),
+        (vec![Command::new("DEL").key(LOCK)], "own key"),
+        (vec![increment(); 3000], "4096 words"),
+    ] {
+        let lease = hold(&client, LOCK).await;
+        assert_fails(
+            lease.release_with(commands).await,
+            ErrorKind::InvalidInput,
+            words,
+        );
+    }
+    let lease = hold(&client, LOCK).await;
+    assert_fails(
+        lease.reenter().release_with([increment()]).await,
+        ErrorKind::InvalidInput,
+        "last hold",
+    );
+    lease.release().await.unwrap();
+    assert_eq!(client.get::<u32>(COUNT).await.unwrap(), None);
+
+    let store = Store::start(Kind::Sqlite);
+    let lease = hold(&connect(store.url()).await, LOCK).await;
+    assert_fails(
+        lease.release_with([increment()]).await,
+        ErrorKind::Unsupported,
+        "only on Redis",
+    );
+}

@@ -1,0 +1,234 @@
+//! A job that runs once a slot.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::SystemTime;
+
+use leasehold::{Once, OnceOutcome, Run, RunState, Slot, Started};
+
+use crate::common::*;
+
+crate::with_a_queue!(
+    of_hosts_that_start_together_one_runs_and_the_others_do_not_wait_for_it,
+    slots_never_overlap,
+    a_slot_that_went_wrong_runs_again_only_if_asked,
+    a_schedule_goes_by_the_clock_of_the_store,
+);
+
+fn job(client: &Client, slot: &str) -> Once {
+    client.lock("job").once(Slot::named(slot).unwrap())
+}
+
+async fn start(job: Once) -> Started {
+    match job.start().await.unwrap() {
+        OnceOutcome::Here(started) => started,
+        OnceOutcome::Elsewhere(run) => panic!("the slot is another's: {run:?}"),
+    }
+}
+
+async fn rival(job: Once) -> Run {
+    match job.start().await.unwrap() {
+        OnceOutcome::Here(started) => panic!("the slot ran again: {started:?}"),
+        OnceOutcome::Elsewhere(run) => run,
+    }
+}
+
+async fn states(client: &Client) -> Vec<RunState> {
+    client
+        .runs("job")
+        .await
+        .unwrap()
+        .iter()
+        .map(|run| run.state)
+        .collect()
+}
+
+async fn of_hosts_that_start_together_one_runs_and_the_others_do_not_wait_for_it(store: Store) {
+    let clients = futures_util::future::join_all((0..6).map(|_| connect(store.url()))).await;
+    let (runs, losers) = (Arc::new(AtomicU32::new(0)), Arc::new(AtomicU32::new(0)));
+    let mut hosts = tokio::task::JoinSet::new();
+    for (index, client) in clients.iter().enumerate() {
+        let lock = client.lock("job");
+        let job =
+            if index % 2 == 0 { lock.no_wait() } else { lock }.once(Slot::named("today").unwrap());
+        let (runs, losers) = (runs.clone(), losers.clone());
+        hosts.spawn(async move {
+            let all_others_are_done = losers.clone();
+            let work = async move |_: &Started| {
+                runs.fetch_add(1, SeqCst);
+                while all_others_are_done.load(SeqCst) < 5 {
+                    tokio::time::sleep(ms(10)).await;
+                }
+                Ok::<_, ()>(())
+            };
+            let outcome = job.run(work).await;
+            losers.fetch_add(1, SeqCst);
+            outcome.unwrap()
+        });
+    }
+    let outcomes = hosts.join_all().await;
+    assert_eq!(outcomes.last(), Some(&OnceOutcome::Here(Ok(()))));
+    assert_eq!(runs.load(SeqCst), 1);
+    let run = rival(job(&clients[0], "today").retry_failed()).await;
+    assert_eq!(
+        (run.state, run.pid),
+        (RunState::Succeeded, std::process::id())
+    );
+    assert!(run.ended_at >= Some(run.started_at));
+}
+
+async fn slots_never_overlap(store: Store) {
+    let client = connect(store.url()).await;
+    let monday = start(job(&client, "monday")).await;
+    let impatient = client
+        .lock("job")
+        .no_wait()
+        .once(Slot::named("tuesday").unwrap());
+    assert_fails(impatient.start().await, ErrorKind::Busy, "held by");
+    let tuesday = tokio::spawn(start(job(&client, "tuesday")));
+    wait_for_waiters(&client, "job", 1).await;
+    assert_eq!(states(&client).await, [RunState::Running]);
+    monday.finish(true).await.unwrap();
+    let tuesday = tuesday.await.unwrap();
+    assert_eq!(
+        states(&client).await,
+        [RunState::Succeeded, RunState::Running]
+    );
+    tuesday.finish(true).await.unwrap();
+}
+
+async fn a_slot_that_went_wrong_runs_again_only_if_asked(store: Store) {
+    use RunState::{Abandoned, Failed, Succeeded};
+    let client = connect(store.url()).await;
+    let failed = job(&client, "a")
+        .run(async |_| Err::<(), _>("no disk"))
+        .await;
+    assert_eq!(failed.unwrap(), OnceOutcome::Here(Err("no disk")));
+    assert_eq!(rival(job(&client, "a")).await.state, Failed);
+
+    drop(start(job(&client, "a").retry_failed()).await);
+    client.clone().close().await;
+    assert_eq!(rival(job(&client, "a")).await.state, Abandoned);
+
+    start(job(&client, "a").retry_failed())
+        .await
+        .finish(true)
+        .await
+        .unwrap();
+    assert_eq!(states(&client).await, [Failed, Abandoned, Succeeded]);
+}
+
+async fn a_schedule_goes_by_the_clock_of_the_store(store: Store) {
+    let client = connect(store.url()).await;
+    let before = SystemTime::now() - ms(1000);
+    let started = start(
+        client
+            .lock("job")
+            .once(Slot::schedule("* * * * * *", "Asia/Kolkata").unwrap()),
+    )
+    .await;
+    let slot = humantime::parse_rfc3339(started.slot()).unwrap();
+    assert!(
+        (before..SystemTime::now()).contains(&slot),
+        "{}",
+        started.slot()
+    );
+}
+
+async fn lost_replies_neither_repeat_nor_lose_a_run(store: Store) {
+    let link = store.link();
+    let client = connect(link.url()).await;
+    start(job(&client, "warm"))
+        .await
+        .finish(true)
+        .await
+        .unwrap();
+    let commit = if store.kind().is_redis() {
+        "MULTI"
+    } else {
+        "UPDATE leasehold_values"
+    };
+    let trap = link.drop_reply_to(commit);
+    let started = start(job(&client, "a")).await;
+    assert!(trap.sprung());
+    let trap = link.drop_reply_to(commit);
+    started.finish(false).await.unwrap();
+    assert!(trap.sprung());
+    assert_eq!(
+        states(&client).await,
+        [RunState::Succeeded, RunState::Failed]
+    );
+}
+
+testkit::suite!([Redis, Postgres, Mysql]: lost_replies_neither_repeat_nor_lose_a_run);
+
+#[tokio::test]
+async fn a_run_that_was_overtaken_still_tells_how_it_ended() {
+    let store = Store::start(Kind::Redis);
+    let client = connect(store.url()).await;
+    let slow = start(job(&client, "a")).await;
+    client.evict_now("job", slow.lease().token()).await.unwrap();
+    let _next = start(job(&client, "b")).await;
+    assert_eq!(
+        states(&client).await,
+        [RunState::Abandoned, RunState::Running]
+    );
+    assert_fails(slow.finish(true).await, ErrorKind::LeaseLost, "lost");
+    assert_eq!(
+        states(&client).await,
+        [RunState::Succeeded, RunState::Running]
+    );
+}
+
+#[tokio::test]
+async fn the_history_keeps_the_last_hundred_runs() {
+    let store = Store::start(Kind::Redis);
+    let client = connect(store.url()).await;
+    for slot in 0..103 {
+        start(job(&client, &slot.to_string()))
+            .await
+            .finish(true)
+            .await
+            .unwrap();
+    }
+    let runs = client.runs("job").await.unwrap();
+    assert_eq!(
+        (runs.len(), &*runs[0].slot, &*runs[99].slot),
+        (100, "3", "102")
+    );
+}
+
+#[tokio::test]
+async fn a_job_that_could_not_keep_its_promise_is_refused() {
+    let store = Store::start(Kind::Redis);
+    let client = connect(store.url()).await;
+    let slot = || Slot::named("a").unwrap();
+    assert_fails(Slot::named(""), ErrorKind::InvalidInput, "slot is empty");
+    assert_fails(
+        client.lock("job").shared().once(slot()).start().await,
+        ErrorKind::InvalidInput,
+        "must not overlap",
+    );
+    assert_fails(
+        client.lock("j".repeat(500)).once(slot()).start().await,
+        ErrorKind::InvalidInput,
+        "the limit is 497",
+    );
+    let key = "job:once.leasehold";
+    store.redis::<()>(key, &["SET", key, r#"{"format":2}"#]);
+    assert_fails(
+        job(&client, "a").start().await,
+        ErrorKind::Unsupported,
+        "newer format",
+    );
+    assert_eq!(store.keys(), [key]);
+
+    let store = Store::start(Kind::Redlock);
+    let client = connect(store.url()).await;
+    assert_fails(
+        job(&client, "a").start().await,
+        ErrorKind::Unsupported,
+        "only locks",
+    );
+    assert_eq!(client.runs("job").await.unwrap(), []);
+}
