@@ -102,6 +102,10 @@ impl Failure {
         Self::new(Exit::SYSTEM, format_args!("could not {action}: {error}"))
     }
 
+    pub fn exit(&self) -> Exit {
+        self.exit
+    }
+
     /// Prints the message, if there is one.
     pub fn report(self) -> Exit {
         if let Some(message) = self.message {

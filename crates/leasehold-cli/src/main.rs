@@ -3,6 +3,7 @@
 #[cfg(not(unix))]
 compile_error!("the leasehold program needs Unix process groups and signals");
 
+mod bench;
 mod cart;
 mod commands;
 mod context;
@@ -42,6 +43,7 @@ enum Command {
     Get(commands::get::Get),
     Update(commands::update::Update),
     Doctor(commands::doctor::Doctor),
+    Bench(commands::bench::Bench),
     Completions(commands::completions::Completions),
 }
 
@@ -57,6 +59,7 @@ impl Command {
             Self::Get(command) => command.execute(context).await,
             Self::Update(command) => command.execute(context).await,
             Self::Doctor(command) => command.execute(context).await,
+            Self::Bench(command) => command.execute(context).await,
             Self::Completions(command) => command.execute(),
         }
     }

@@ -33,6 +33,9 @@
 )]
 
 mod check;
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub mod bench;
 mod client;
 mod clock;
 mod error;

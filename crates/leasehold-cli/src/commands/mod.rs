@@ -1,5 +1,6 @@
 //! One file a subcommand: its arguments, and an `execute` that calls the library and prints.
 
+pub mod bench;
 pub mod completions;
 pub mod counter;
 pub mod doctor;

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod doctor;
+mod bench;
 mod family;
 mod lease_loss;
 mod once;

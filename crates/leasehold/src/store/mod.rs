@@ -34,6 +34,9 @@ pub(crate) trait Store: Send + Sync {
     fn doctor(&self) -> &dyn Doctor;
     fn locks(&self) -> &dyn LockStore;
 
+    #[cfg(feature = "bench")]
+    fn bench(self: Arc<Self>) -> Arc<dyn crate::bench::BenchStore>;
+
     fn updates(self: Arc<Self>) -> Result<Arc<dyn UpdateStore>> {
         Err(Error::unsupported(
             "Redlock keeps only locks; keep values in another store",

@@ -4,6 +4,8 @@
 //! recovery are done here, because only the caller knows whether a request may be sent twice.
 
 mod access;
+#[cfg(feature = "bench")]
+mod bench;
 mod cluster;
 mod counters;
 mod current;
@@ -68,6 +70,11 @@ impl Store for Redis {
     }
 
     fn locks(&self) -> &dyn LockStore {
+        self
+    }
+
+    #[cfg(feature = "bench")]
+    fn bench(self: Arc<Self>) -> Arc<dyn crate::bench::BenchStore> {
         self
     }
 

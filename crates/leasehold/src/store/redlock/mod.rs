@@ -6,6 +6,8 @@
 //! The time that this takes counts against the lease as on any store: from before the first request.
 
 mod doctor;
+#[cfg(feature = "bench")]
+mod bench;
 mod poll;
 mod voter;
 
@@ -51,6 +53,11 @@ impl Store for Redlock {
     }
 
     fn locks(&self) -> &dyn LockStore {
+        self
+    }
+
+    #[cfg(feature = "bench")]
+    fn bench(self: Arc<Self>) -> Arc<dyn crate::bench::BenchStore> {
         self
     }
 }

@@ -3,6 +3,8 @@
 //! Statements go out as plain text with no preparation (see [`statement`]), and rely on no session
 //! state. So several fit in one round trip, and a pooler in transaction mode changes nothing.
 
+#[cfg(feature = "bench")]
+mod bench;
 mod connection;
 mod counters;
 mod dialect;
@@ -53,6 +55,11 @@ impl Store for Sql {
 
     fn locks(&self) -> &dyn LockStore {
         &self.locks
+    }
+
+    #[cfg(feature = "bench")]
+    fn bench(self: Arc<Self>) -> Arc<dyn crate::bench::BenchStore> {
+        self.stock.database.clone()
     }
 
     fn counters(&self) -> Result<&dyn CounterStore> {

@@ -1,0 +1,166 @@
+//! `leasehold bench`: measures each strategy on the user's own store.
+
+use std::fs::{self, OpenOptions};
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio_util::sync::CancellationToken;
+
+use crate::bench::{self, Load, Report};
+use crate::context::Context;
+use crate::exit::{Exit, Failure, Outcome};
+use crate::job::Signals;
+use crate::{duration, text};
+
+const MAX_BUYERS: usize = 4096;
+const SHORTEST: Duration = Duration::from_millis(10);
+const LONGEST: Duration = Duration::from_secs(600);
+
+/// Measure which strategy suits your load, on your own store
+///
+/// Many buyers take from one count in each of five ways: watch-loop (the textbook retry loop),
+/// lock, update, counter and stock. It loads the store as hard as it can, uses only keys of its
+/// own, and removes them.
+#[derive(Args)]
+pub struct Bench {
+    /// How many clients, each standing for one of your servers
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 4,
+        allow_negative_numbers = true
+    )]
+    #[arg(value_parser = value_parser!(u16).range(1..=256))]
+    clients: u16,
+
+    /// How many buyers each client has
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 8,
+        allow_negative_numbers = true
+    )]
+    #[arg(value_parser = value_parser!(u16).range(1..=MAX_BUYERS as i64))]
+    tasks: u16,
+
+    /// How many counts there are; each take picks one at random
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 1,
+        allow_negative_numbers = true
+    )]
+    #[arg(value_parser = value_parser!(u16).range(1..=1000))]
+    keys: u16,
+
+    /// How long each strategy runs
+    #[arg(
+        long,
+        value_name = "DUR",
+        default_value = "2",
+        allow_negative_numbers = true
+    )]
+    #[arg(value_parser = parse_time)]
+    seconds: Duration,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Also measure 1, 2, 4.. buyers, and plot rate and p99 in this file
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+}
+
+impl Bench {
+    pub async fn execute(self, context: &Context) -> Outcome {
+        let load = Load {
+            clients: self.clients.into(),
+            tasks: self.tasks.into(),
+            keys: self.keys.into(),
+            time: self.seconds,
+            sweeps: self.svg.is_some(),
+        };
+        if load.buyers() > MAX_BUYERS {
+            let message = format!(
+                "--clients times --tasks is {}, and can be {MAX_BUYERS} at most",
+                load.buyers()
+            );
+            return Err(Failure::new(Exit::USAGE, message));
+        }
+        if let Some(path) = &self.svg {
+            check_writable(path).map_err(|error| cannot_write(Exit::USAGE, path, &error))?;
+        }
+        allow_many_connections();
+
+        let report = until_interrupted(context, load).await?;
+        // Neither a closed pipe nor a full disk may cost the other result.
+        let printed = match self.json {
+            true => report.print_json(),
+            false => report.print_table(),
+        };
+        let exit = report.verdict();
+        if let Some(path) = &self.svg {
+            let written = fs::write(path, report.svg()?);
+            written.map_err(|error| cannot_write(Exit::SYSTEM, path, &error))?;
+        }
+        printed.map(|()| exit)
+    }
+}
+
+/// The first signal ends the measuring, and a second one the clean-up too.
+async fn until_interrupted(context: &Context, load: Load) -> Result<Report, Failure> {
+    let mut signals = Signals::catch_forwarded()?;
+    signals.interrupt(context.client()).await??;
+    let stop = CancellationToken::new();
+    let mut run = pin!(bench::run(context, load, &stop));
+    match signals.interrupt(&mut run).await {
+        Ok(report) => report,
+        Err(interrupted) => {
+            stop.cancel();
+            let _ = signals.interrupt(run).await?;
+            Err(interrupted)
+        }
+    }
+}
+
+fn parse_time(text: &str) -> Result<Duration, String> {
+    match duration::parse(text)? {
+        time if (SHORTEST..=LONGEST).contains(&time) => Ok(time),
+        _ => Err("it must be from 10ms to 10m".into()),
+    }
+}
+
+/// Finds out before the run, and leaves the file as it is.
+fn check_writable(path: &Path) -> std::io::Result<()> {
+    let existed = path.symlink_metadata().is_ok();
+    OpenOptions::new().append(true).create(true).open(path)?;
+    if existed {
+        Ok(())
+    } else {
+        fs::remove_file(path)
+    }
+}
+
+fn cannot_write(exit: Exit, path: &Path, error: &std::io::Error) -> Failure {
+    let path = text::without_passwords(&path.to_string_lossy());
+    Failure::new(
+        exit,
+        format_args!("cannot write the plot to {path:?}: {error}"),
+    )
+}
+
+/// The watch-loop has a connection for each task, and the usual limit is 1,024 open files.
+fn allow_many_connections() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
+}
