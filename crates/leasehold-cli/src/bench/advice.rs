@@ -31,8 +31,8 @@ pub fn advice(load: &Load, scores: &[&Score]) -> String {
     let lead = match fastest(scores, &[Strategy::WatchLoop]) {
         Some(textbook) if best.heat.strategy != Strategy::WatchLoop => {
             format!(
-                ", {:.1} times the rate of the watch-loop",
-                rate / textbook.measured.per_second
+                ", {} times the rate of the watch-loop",
+                figure(rate / textbook.measured.per_second)
             )
         }
         _ => String::new(),

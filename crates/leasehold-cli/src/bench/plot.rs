@@ -75,7 +75,7 @@ fn strategies(report: &Report) -> impl Iterator<Item = Strategy> {
 
 /// The title and the legend.
 fn draw_head(area: &Area, report: &Report) -> Result<()> {
-    const ENTRY_WIDTH: i32 = 140;
+    
     let middle = SIZE.0 as i32 / 2;
     let centred = Pos::new(HPos::Center, VPos::Center);
     let title = format!(
@@ -90,10 +90,9 @@ fn draw_head(area: &Area, report: &Report) -> Result<()> {
     );
     area.draw_text(&note, &font(17, &FAINT_INK).pos(centred), (middle, 53))?;
 
-    let (mut x, y) = (
-        middle - ENTRY_WIDTH * strategies(report).count() as i32 / 2 + 15,
-        86,
-    );
+    // The viewer picks the font, so widths are estimates.
+    let width = |strategy: Strategy| 64 + 9 * strategy.name().len() as i32;
+    let (mut x, y) = (middle - strategies(report).map(width).sum::<i32>() / 2 + 15, 84);
     for strategy in strategies(report) {
         let colour = colour(strategy);
         area.draw(&PathElement::new(
@@ -103,7 +102,7 @@ fn draw_head(area: &Area, report: &Report) -> Result<()> {
         area.draw(&Circle::new((x + 13, y), 4, colour.filled()))?;
         let style = font(19, &INK).pos(Pos::new(HPos::Left, VPos::Center));
         area.draw_text(strategy.name(), &style, (x + 34, y))?;
-        x += ENTRY_WIDTH;
+        x += width(strategy);
     }
     Ok(())
 }
