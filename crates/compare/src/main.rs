@@ -4,6 +4,9 @@
 //! clients run on one thread, so that the server has a core to itself on a small machine.
 
 mod arena;
+#[path = "../../leasehold-cli/src/bench/buyer.rs"]
+mod buyer;
+#[path = "../../leasehold-cli/src/bench/load.rs"]
 mod load;
 mod lock;
 mod race;

@@ -58,6 +58,19 @@ impl<'a> Entrant<'a> {
     }
 }
 
+impl Measured {
+    /// For a run that knows nothing of its single operations.
+    pub fn rate_only(per_second: f64) -> Self {
+        Self {
+            per_second,
+            p50_ms: f64::NAN,
+            p99_ms: f64::NAN,
+            fairness: f64::NAN,
+            ..Self::default()
+        }
+    }
+}
+
 /// One run, with its costs for each operation. What was not counted is NaN.
 struct Sample {
     measured: Measured,

@@ -1,16 +1,16 @@
 //! Counters and orders, beside a bare Lua script and a plain SQL transaction.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use leasehold::{Client, Counter, OrderOutcome, Stock, Take};
+use leasehold::{Client, OrderOutcome, Stock};
 use redis::AsyncCommands;
 use redis::aio::MultiplexedConnection;
 use sqlx::PgPool;
 use testkit::{Kind, Store};
 
 use crate::arena::{Arena, Distance};
+use crate::buyer::{Buyer, PLENTY, SKU, Tool, order_id};
 use crate::load::{Measured, Step, Worker, drive};
 use crate::race::{Entrant, Plan};
 
@@ -18,8 +18,6 @@ mod scale;
 
 const CLIENTS: usize = 4;
 const TASKS: usize = 64;
-const PLENTY: u64 = 1_000_000_000;
-const SKU: &str = "tv";
 const BARE_KEY: &str = "bare";
 const BARE_SCRIPT: &str = "\
     if tonumber(redis.call('GET', KEYS[1])) >= 1 then return redis.call('DECR', KEYS[1]) end \
@@ -131,14 +129,6 @@ fn check(taken: u64, measured: Measured) -> Result<Measured> {
     Ok(measured)
 }
 
-/// A new id of 16 characters. Ids come in no order, as UUIDs do.
-fn order_id() -> String {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    const ODD_SCRAMBLER: u64 = 0x9e37_79b9_7f4a_7c15;
-    let number = NEXT.fetch_add(1, Ordering::Relaxed);
-    format!("{:016x}", number.wrapping_mul(ODD_SCRAMBLER))
-}
-
 struct Fleet(Vec<Client>);
 
 impl Fleet {
@@ -147,11 +137,15 @@ impl Fleet {
         Ok(Self(futures_util::future::try_join_all(clients).await?))
     }
 
+    fn buyers(&self, tool: fn(Client) -> Tool, key: &str) -> impl Iterator<Item = Buyer<Tool>> {
+        let buyer = move |client: &Client| Buyer::new(tool(client.clone()), [key.into()]);
+        tasks(self.0.iter().map(buyer))
+    }
+
     async fn count(&self, time: Duration) -> Result<Measured> {
         let counter = self.0[0].counter("count");
         let before = counter.add(PLENTY).await?;
-        let counters = self.0.iter().map(|client| client.counter("count"));
-        let measured = drive(tasks(counters), time).await?;
+        let measured = drive(self.buyers(Tool::Counter, "count"), time).await?;
         check((before + 1 - counter.add(1).await?).try_into()?, measured)
     }
 
@@ -170,7 +164,7 @@ impl Fleet {
     async fn hold_for_buyers(&self, time: Duration) -> Result<Measured> {
         let stock = self.0[0].stock("limited");
         stock.create([(SKU, PLENTY)]).per_buyer(1).await?;
-        let buyers = self.0.iter().map(|client| Buyer(client.stock("limited")));
+        let buyers = self.0.iter().map(|client| Holder(client.stock("limited")));
         let measured = drive(tasks(buyers), time).await?;
         check(stock.status().await?.items[SKU].held, measured)
     }
@@ -178,29 +172,16 @@ impl Fleet {
     async fn sell(&self, sale: &str, time: Duration) -> Result<Measured> {
         let stock = self.0[0].stock(sale);
         let before = stock.status().await?.items[SKU].sold;
-        let measured = drive(tasks(self.0.iter().map(|client| client.stock(sale))), time).await?;
+        let measured = drive(self.buyers(Tool::Stock, sale), time).await?;
         check(stock.status().await?.items[SKU].sold - before, measured)
     }
 }
 
-impl Worker for Counter {
-    async fn step(&mut self) -> Result<Step> {
-        ensure!(matches!(self.take(1).await?, Take::Taken { .. }));
-        Ok(Step::default())
-    }
-}
-
-impl Worker for Stock {
-    async fn step(&mut self) -> Result<Step> {
-        ensure!(self.order(order_id()).item(SKU, 1).take().await? == OrderOutcome::Sold);
-        Ok(Step::default())
-    }
-}
-
+/// Holds one item for a new buyer each time.
 #[derive(Clone)]
-struct Buyer(Stock);
+struct Holder(Stock);
 
-impl Worker for Buyer {
+impl Worker for Holder {
     async fn step(&mut self) -> Result<Step> {
         let order = self.0.order(order_id()).buyer(order_id()).item(SKU, 1);
         let outcome = order.hold(Duration::from_secs(900)).await?;

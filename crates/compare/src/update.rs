@@ -1,11 +1,11 @@
 //! Updates of one key, beside the textbook retry loops.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use leasehold::Client;
+
 use redis::AsyncCommands;
 use redis::aio::MultiplexedConnection;
 use sqlx::{Connection, PgConnection};
@@ -13,6 +13,7 @@ use testkit::{Kind, Store};
 use tokio::sync::Mutex;
 
 use crate::arena::{Arena, Distance};
+use crate::buyer::{Buyer, PLENTY, Tool};
 use crate::load::{Measured, Step, Worker, drive};
 use crate::race::{Entrant, Plan};
 
@@ -35,7 +36,9 @@ pub async fn compare(plan: &Plan) -> Result<()> {
             }
             let (arena, loops) = (&arena, &loops);
             let theirs = Entrant::new("WATCH loop", arena, move |time| async move {
-                arena.store.redis::<()>(KEY, &["SET", KEY, "0"]);
+                arena
+                    .store
+                    .redis::<()>(KEY, &["SET", KEY, &PLENTY.to_string()]);
                 let measured = drive(loops.clone(), time).await?;
                 checked(measured, arena.store.redis(KEY, &["GET", KEY]))
             });
@@ -57,9 +60,9 @@ pub async fn compare(plan: &Plan) -> Result<()> {
         }
         let (arena, loops) = (&arena, &loops);
         let theirs = Entrant::new("version loop", arena, move |time| async move {
-            arena
-                .store
-                .sql("TRUNCATE counts; INSERT INTO counts VALUES (1, 0, 0)");
+            arena.store.sql(&format!(
+                "TRUNCATE counts; INSERT INTO counts VALUES (1, {PLENTY}, 0)"
+            ));
             let measured = drive(loops.clone(), time).await?;
             let count = arena.store.sql("SELECT count FROM counts").concat();
             checked(
@@ -77,7 +80,7 @@ async fn ours(arena: &Arena, clients: usize, tasks: usize) -> Result<Entrant<'_>
     let mut writers = Vec::new();
     for _ in 0..clients {
         writers.extend(std::iter::repeat_n(
-            Writer::Leasehold(arena.client().await?),
+            Buyer::new(Tool::Update(arena.client().await?), [KEY.into()]),
             tasks,
         ));
     }
@@ -85,7 +88,7 @@ async fn ours(arena: &Arena, clients: usize, tasks: usize) -> Result<Entrant<'_>
     Ok(Entrant::new("leasehold", arena, move |time: Duration| {
         let (judge, writers) = (judge.clone(), writers.clone());
         async move {
-            judge.update(KEY, |_: Option<u64>| 0).await?;
+            judge.update(KEY, |_: Option<u64>| PLENTY).await?;
             let measured = drive(writers, time).await?;
             checked(measured, judge.get(KEY).await?.unwrap_or(0))
         }
@@ -94,17 +97,16 @@ async fn ours(arena: &Arena, clients: usize, tasks: usize) -> Result<Entrant<'_>
 
 fn checked(measured: Measured, count: u64) -> Result<Measured> {
     ensure!(
-        count == measured.operations,
+        count + measured.operations == PLENTY,
         "the count is {count} after {} updates",
         measured.operations
     );
     Ok(measured)
 }
 
-/// Adds one to the count.
+/// Takes one from the count, on a driver that owes nothing to leasehold.
 #[derive(Clone)]
 enum Writer {
-    Leasehold(Client),
     /// WATCH, GET and MULTI/SET/EXEC, on a connection of its own.
     Watch(MultiplexedConnection),
     /// SELECT and a conditional UPDATE, both prepared, on a connection of its own.
@@ -115,16 +117,6 @@ impl Worker for Writer {
     async fn step(&mut self) -> Result<Step> {
         let mut step = Step::default();
         match self {
-            Self::Leasehold(client) => {
-                let runs = Arc::new(AtomicU64::new(0));
-                let counted = runs.clone();
-                let add_one = move |count: Option<u64>| {
-                    counted.fetch_add(1, Relaxed);
-                    count.unwrap_or(0) + 1
-                };
-                client.update(KEY, add_one).await?;
-                step.retries = runs.load(Relaxed) - 1;
-            }
             Self::Watch(connection) => {
                 while !watch_and_set(connection).await? {
                     step.retries += 1;
@@ -144,7 +136,7 @@ async fn watch_and_set(connection: &mut MultiplexedConnection) -> Result<bool> {
     redis::cmd("WATCH").arg(KEY).exec_async(connection).await?;
     let count: u64 = connection.get(KEY).await?;
     let mut transaction = redis::pipe();
-    transaction.atomic().set(KEY, count + 1);
+    transaction.atomic().set(KEY, count - 1);
     Ok(transaction
         .query_async::<Option<()>>(connection)
         .await?
@@ -158,7 +150,7 @@ async fn select_and_update(connection: &mut PgConnection) -> Result<bool> {
         "UPDATE counts SET count = $1, version = version + 1 WHERE id = 1 AND version = $2",
     );
     Ok(update
-        .bind(count + 1)
+        .bind(count - 1)
         .bind(version)
         .execute(connection)
         .await?

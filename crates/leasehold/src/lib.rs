@@ -32,10 +32,10 @@
     allow(dead_code, unused_imports, unused_variables, unreachable_code)
 )]
 
-mod check;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench;
+mod check;
 mod client;
 mod clock;
 mod error;

@@ -4,16 +4,18 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use leasehold::{Client, OrderOutcome, Stock};
+use leasehold::{Client, OrderOutcome};
 use testkit::{Kind, Store};
 
-use super::{Fleet, PLENTY, SKU, order_id};
+use super::Fleet;
 use crate::arena::{Arena, Distance};
+use crate::buyer::{Buyer, PLENTY, SKU, Tool, order_id};
 use crate::load::Worker;
 use crate::race::{Entrant, Plan, median};
 
 const FEW: usize = 1000;
 const MANY: usize = 1_000_000;
+/// It divides both sizes, and a fleet has that many tasks.
 const FILLERS: usize = 250;
 /// Runs are this much shorter than others, so that the small sale stays small.
 const BREVITY: u32 = 10;
@@ -41,11 +43,12 @@ async fn with_a_million(plan: &Plan, title: &str, start: impl Fn() -> Arena) -> 
     let (few, many) = (&Fleet::connect(small).await?, &Fleet::connect(large).await?);
     let sale = many.create("sale").await?;
     let empty = stored_bytes(&large.store)?;
-    fill(&sale, MANY).await?;
+    fill(many, MANY).await?;
     let bytes = (stored_bytes(&large.store)? - empty) / MANY as u64;
 
     let with_few = |time| async move {
-        fill(&few.create("sale").await?, FEW).await?;
+        few.create("sale").await?;
+        fill(few, FEW).await?;
         few.sell("sale", time).await
     };
     let entrants = [
@@ -72,16 +75,16 @@ async fn with_a_million(plan: &Plan, title: &str, start: impl Fn() -> Arena) -> 
     Ok(())
 }
 
-async fn fill(sale: &Stock, orders: usize) -> Result<()> {
-    let filler = |mut sale: Stock| {
+async fn fill(fleet: &Fleet, orders: usize) -> Result<()> {
+    let filler = |mut buyer: Buyer<Tool>| {
         tokio::spawn(async move {
             for _ in 0..orders / FILLERS {
-                sale.step().await?;
+                buyer.step().await?;
             }
             anyhow::Ok(())
         })
     };
-    let fillers = std::iter::repeat_n(sale.clone(), FILLERS).map(filler);
+    let fillers = fleet.buyers(Tool::Stock, "sale").take(FILLERS).map(filler);
     try_join_all(fillers).await?.into_iter().collect()
 }
 

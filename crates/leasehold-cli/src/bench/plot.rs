@@ -75,7 +75,6 @@ fn strategies(report: &Report) -> impl Iterator<Item = Strategy> {
 
 /// The title and the legend.
 fn draw_head(area: &Area, report: &Report) -> Result<()> {
-    
     let middle = SIZE.0 as i32 / 2;
     let centred = Pos::new(HPos::Center, VPos::Center);
     let title = format!(
@@ -92,7 +91,10 @@ fn draw_head(area: &Area, report: &Report) -> Result<()> {
 
     // The viewer picks the font, so widths are estimates.
     let width = |strategy: Strategy| 64 + 9 * strategy.name().len() as i32;
-    let (mut x, y) = (middle - strategies(report).map(width).sum::<i32>() / 2 + 15, 84);
+    let (mut x, y) = (
+        middle - strategies(report).map(width).sum::<i32>() / 2 + 15,
+        84,
+    );
     for strategy in strategies(report) {
         let colour = colour(strategy);
         area.draw(&PathElement::new(

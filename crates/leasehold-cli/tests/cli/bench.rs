@@ -158,9 +158,13 @@ fn a_count_that_goes_wrong_is_reported() {
 fn it_works_over_tls() {
     let (redis, postgres) = (TlsRedis::start(), TlsPostgres::start());
     for url in [
-format!("{}?tls_ca={}", redis.url(), redis.certificates.ca.display()),
-format!("{}&sslrootcert={}", postgres.url(), postgres.certificates.ca.display()),
-] {
+        format!("{}?tls_ca={}", redis.url(), redis.certificates.ca.display()),
+        format!(
+            "{}&sslrootcert={}",
+            postgres.url(),
+            postgres.certificates.ca.display()
+        ),
+    ] {
         let run = Sandbox::new(url).run(&format!("{BRIEF} --json"));
         assert_all_correct(&run.exits(0).json(), &STRATEGIES);
     }

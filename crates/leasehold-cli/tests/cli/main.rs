@@ -1,8 +1,8 @@
 //! Drives the real program, with real stores, processes, signals and terminals.
 
 mod bad_input;
-mod doctor;
 mod bench;
+mod doctor;
 mod family;
 mod lease_loss;
 mod once;

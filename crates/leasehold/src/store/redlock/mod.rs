@@ -5,9 +5,9 @@
 //! back to a majority. Any later majority shares a node with that one, so its token is greater.
 //! The time that this takes counts against the lease as on any store: from before the first request.
 
-mod doctor;
 #[cfg(feature = "bench")]
 mod bench;
+mod doctor;
 mod poll;
 mod voter;
 
