@@ -97,13 +97,15 @@ pub(super) async fn repeat<DB: Database, W: Work<DB>>(
         if attempts >= budget.attempts || next >= deadline {
             // The deadline may have cut the last attempt short.
             let contended = conflicts > 0 && conflicts + 1 >= attempts;
-            let kind = if contended {
-                ErrorKind::Conflict
+            let error = if contended || error.kind() == ErrorKind::Conflict {
+                error
+                    .with_kind(ErrorKind::Conflict)
+                    .after_attempts(conflicts)
             } else {
-                error.kind()
+                error
             };
             let plural = if attempts == 1 { "" } else { "s" };
-            return Err(error.with_kind(kind).context(format_args!(
+            return Err(error.context(format_args!(
                 "nothing was written in {attempts} attempt{plural}"
             )));
         }

@@ -40,7 +40,7 @@ pub(super) struct Job {
     progress: Arc<Mutex<Progress>>,
     caller: oneshot::Sender<Answer>,
     /// What the closure gave in the present attempt, if it has run.
-    outcome: Option<Outcome>,
+    outcome: Option<Answer>,
 }
 
 /// What a caller needs to know when its deadline comes before its answer.
@@ -211,15 +211,13 @@ impl Batch {
         }
 
         let mut draft = Draft::new(stored.value);
-        answer_some(&mut self.jobs, |job| {
+        for job in &mut self.jobs {
             // A fenced caller that came after a read with no fences waits for the next attempt.
-            let runs = (with_fences || job.fence.is_none()) && job.put_at_stake();
-            match runs.then(|| catch_unwind(AssertUnwindSafe(|| (job.closure)(&mut draft))))? {
-                Ok(outcome) => job.outcome = Some(outcome),
-                Err(panic) => return Some(Err(panic)),
+            if (with_fences || job.fence.is_none()) && job.put_at_stake() {
+                // A panic waits for the commit too: the value may be older than its caller's call.
+                job.outcome = Some(catch_unwind(AssertUnwindSafe(|| (job.closure)(&mut draft))));
             }
-            None
-        });
+        }
         draft.stage(&mut *attempt)?;
         let horizon = self.budgets(Budget::fresh_horizon).max().unwrap_or(horizon);
         let goes_on = self.pace.turns.committing(self.jobs.len() > 1) && !with_fences;
@@ -265,11 +263,11 @@ impl Batch {
             let outcome = job.outcome.take();
             let mut progress = job.progress.lock();
             let goes_on = match ending {
-                Ok(Ending::Committed(())) => return outcome.map(Ok),
+                Ok(Ending::Committed(())) => return outcome,
                 Ok(Ending::FenceRaised) => return None,
                 _ if any_ran && outcome.is_none() => return None,
                 Err(error) if error.kind() == ErrorKind::Unknown => {
-                    return outcome.map(|_| Ok(Err(error.clone())));
+                    return outcome.map(|answer| answer.map(|_| Err(error.clone())));
                 }
                 Ok(Ending::Conflict) => progress.budget.conflict(),
                 Err(error) => progress.budget.failed(error, horizon),

@@ -15,20 +15,25 @@ const FORMAT: u32 = 1;
 const MAX_LOCKS_A_KEY: usize = 256;
 const TOKENS: std::ops::Range<u64> = 1..1 << 53;
 
-pub(super) struct Fence {
-    lock: String,
-    token: u64,
-}
+/// The token of each lock that one update is fenced by.
+#[derive(Default)]
+pub(super) struct Fence(BTreeMap<String, u64>);
 
 impl Fence {
-    pub fn new(lock: String, token: u64) -> Result<Self> {
+    pub fn and(mut self, lock: String, token: u64) -> Result<Self> {
         check_name("lock name", &lock)?;
         if !TOKENS.contains(&token) {
             return Err(Error::invalid(format!(
                 "{token} is no token: tokens are above 0 and below 2^53"
             )));
         }
-        Ok(Self { lock, token })
+        if self.0.get(&lock).is_some_and(|other| *other != token) {
+            return Err(Error::invalid(format!(
+                "lock {lock:?} was given with two tokens"
+            )));
+        }
+        self.0.insert(lock, token);
+        Ok(self)
     }
 }
 
@@ -57,25 +62,34 @@ impl Fences {
         }
     }
 
-    pub fn standing(&self, Fence { lock, token }: &Fence) -> Result<Standing> {
-        match self.tokens.get(lock) {
-            Some(seen) if seen > token => Err(Error::new(
-                ErrorKind::Fenced,
-                format!(
-                    "a later holder of lock {lock:?} has reached it (token {seen}, and this one is {token})"
-                ),
-            )),
-            Some(seen) if seen == token => Ok(Standing::Admitted),
-            None if self.tokens.len() >= MAX_LOCKS_A_KEY => Err(Error::invalid(format!(
-                "it is fenced by {MAX_LOCKS_A_KEY} other locks, which is the limit"
-            ))),
-            _ => Ok(Standing::Newer),
+    pub fn standing(&self, fence: &Fence) -> Result<Standing> {
+        let (mut standing, mut locks) = (Standing::Admitted, self.tokens.len());
+        for (lock, token) in &fence.0 {
+            match self.tokens.get(lock) {
+                Some(seen) if seen > token => {
+                    return Err(Error::new(
+                        ErrorKind::Fenced,
+                        format!(
+                            "a later holder of lock {lock:?} has reached it (token {seen}, and this one is {token})"
+                        ),
+                    ));
+                }
+                Some(seen) if seen == token => {}
+                Some(_) => standing = Standing::Newer,
+                None => (standing, locks) = (Standing::Newer, locks + 1),
+            }
         }
+        if locks > MAX_LOCKS_A_KEY {
+            return Err(Error::invalid(format!(
+                "it would be fenced by {locks} locks, and the limit is {MAX_LOCKS_A_KEY}"
+            )));
+        }
+        Ok(standing)
     }
 
-    /// Stages the token of a holder that is [`Standing::Newer`].
+    /// Stages the tokens of a holder that is [`Standing::Newer`].
     pub fn raise(&mut self, fence: &Fence, attempt: &mut dyn Attempt) -> Result<()> {
-        self.tokens.insert(fence.lock.clone(), fence.token);
+        self.tokens.extend(fence.0.clone());
         let stored = serde_json::to_vec(self).map_err(|error| Error::invalid(error.to_string()))?;
         attempt.stage(Write::Fences(&stored))
     }

@@ -38,7 +38,8 @@ impl Client {
     /// [`Decision`]. If somebody else writes the key meanwhile, it runs again on the newer value,
     /// so it should have no side effects. Only its last run counts, and that takes effect exactly
     /// once. It must not block: the updates that this client has for the key run one after another
-    /// and share a commit. If it panics, the panic goes to its own caller alone.
+    /// and share a commit. A panic counts as a refusal does, only if the value was still current,
+    /// and goes to its own caller alone.
     ///
     /// A key is 1 to 512 bytes of any Unicode but NUL.
     ///
@@ -114,7 +115,7 @@ pub struct Update<'a, D> {
     client: Client,
     name: String,
     limits: Limits,
-    fence: Option<Result<Fence>>,
+    fence: Result<Option<Fence>>,
     start: Start<'a, D>,
 }
 
@@ -124,7 +125,7 @@ impl<'a, D> Update<'a, D> {
             client: client.clone(),
             name,
             limits: Limits::of(client),
-            fence: None,
+            fence: Ok(None),
             start,
         }
     }
@@ -152,6 +153,7 @@ impl<'a, D> Update<'a, D> {
 
     /// Fails with [`Fenced`](crate::ErrorKind::Fenced) if a later holder of the lease's lock has
     /// begun a fenced update of this key. The lock must be exclusive, and may be in another store.
+    /// It covers every name of the lease, and each further call adds its own.
     ///
     /// ```
     /// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
@@ -162,18 +164,20 @@ impl<'a, D> Update<'a, D> {
     /// ```
     pub fn fenced(mut self, lease: &Lease) -> Self {
         if lease.mode() == Mode::Exclusive {
-            return self.fenced_by(lease.name(), lease.token());
+            let add = |update: Self, (name, _, token)| update.fenced_by(name, token);
+            return lease.grants().fold(self, add);
         }
-        self.fence = Some(Err(Error::invalid(format!(
+        self.fence = Err(Error::invalid(format!(
             "lock {:?} is not held exclusively, so its holders would fence each other out",
             lease.name()
-        ))));
+        )));
         self
     }
 
     /// Like [`fenced`](Self::fenced), for a token that was passed on from the lease's holder.
     pub fn fenced_by(mut self, lock: impl Into<String>, token: u64) -> Self {
-        self.fence = Some(Fence::new(lock.into(), token));
+        let add = |fence: Option<Fence>| fence.unwrap_or_default().and(lock.into(), token);
+        self.fence = self.fence.and_then(add).map(Some);
         self
     }
 }
@@ -187,7 +191,7 @@ impl<'a, D: 'a> IntoFuture for Update<'a, D> {
             let plan = Plan {
                 store: self.client.shared.store.clone().updates()?,
                 key: self.client.value_key(&self.name)?,
-                fence: self.fence.transpose()?,
+                fence: self.fence?,
                 budget: self.limits.start(&self.client)?,
                 client: self.client,
             };

@@ -121,11 +121,9 @@ async fn a_rival_in_every_attempt_ends_it_with_the_count(store: Store) {
         store.sql(RIVAL);
         view(page)
     });
-    assert_fails(
-        update.attempts(2).timeout(AMPLE).execute(&pool).await,
-        ErrorKind::Conflict,
-        "2 attempts",
-    );
+    let spent = update.attempts(2).timeout(AMPLE).execute(&pool).await;
+    assert_eq!(spent.as_ref().err().and_then(|e| e.attempts()), Some(2));
+    assert_fails(spent, ErrorKind::Conflict, "2 attempts");
     assert_eq!(page(&store), "first 20 3");
 }
 

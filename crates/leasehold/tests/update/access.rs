@@ -83,3 +83,15 @@ async fn a_database_that_defaults_to_serializable_loses_no_update() {
     let clients = futures_util::future::join_all((0..3).map(|_| connect(store.url()))).await;
     count_together(&clients, "n", 2, 15).await;
 }
+
+/// So does the SET of an update on a Redis that is too old for KEEPTTL.
+#[tokio::test]
+async fn a_write_that_fails_inside_exec_fails_the_update() {
+    let rename = "--rename-command";
+    let server = testkit::Server::redis(&[rename, "DEL", "UNUSED", rename, "LPOP", "DEL"]);
+    let client = connect(server.url()).await;
+    set(&client, "n", 1).await;
+    let delete = client.update("n", |_: Option<u64>| Change::Delete);
+    assert_fails(delete.await, ErrorKind::InvalidInput, "WRONGTYPE");
+    assert_eq!(count(&client, "n").await, Some(1));
+}

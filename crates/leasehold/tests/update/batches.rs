@@ -130,3 +130,23 @@ async fn cancelled_updates_leave_nothing_open(store: Store) {
 }
 
 testkit::suite!([Redis, Postgres, Mysql]: cancelled_updates_leave_nothing_open);
+
+/// A caller may join a batch whose read is older than what that caller already knows.
+#[tokio::test]
+async fn a_panic_on_a_stale_value_is_not_the_answer() {
+    let store = Store::start(Kind::Redis);
+    let (client, url) = (connect(store.url()).await, store.url());
+    let runs = Runs::default();
+    let creates_elsewhere = move |_: Option<u64>| {
+        if runs.next() {
+            meddle(&url, "n", &[Change::Set(5)]);
+        }
+        Change::Keep
+    };
+    let (_, counted) = tokio::join!(
+        biased;
+        client.update("n", creates_elsewhere).into_future(),
+        client.update("n", |n: Option<u64>| n.expect("it has been created") + 1).into_future(),
+    );
+    assert_eq!(counted.unwrap(), 6);
+}

@@ -131,3 +131,26 @@ async fn a_shared_lease_cannot_fence() {
         "exclusively",
     );
 }
+
+#[tokio::test]
+async fn a_later_holder_of_any_name_of_a_lease_refuses_it() {
+    let store = Store::start(Kind::Sqlite);
+    let client = connect(store.url()).await;
+    let old = client.lock("a").also("b").acquire().await.unwrap();
+    let add = || client.update("n", add_one);
+    assert_eq!(add().fenced(&old).await.unwrap(), 1);
+    let token = old.token_of("b").unwrap();
+    assert_fails(
+        add().fenced_by("b", token - 1).await,
+        ErrorKind::Fenced,
+        "\"b\"",
+    );
+
+    assert_eq!(add().fenced_by("b", token + 1).await.unwrap(), 2);
+    assert_fails(add().fenced(&old).await, ErrorKind::Fenced, "\"b\"");
+    let with_another = add().fenced_by("b", token).fenced_by("c", 1);
+    assert_fails(with_another.await, ErrorKind::Fenced, "\"b\"");
+    let twice = add().fenced_by("c", 1).fenced_by("c", 2);
+    assert_fails(twice.await, ErrorKind::InvalidInput, "two tokens");
+    assert_eq!(count(&client, "n").await, Some(2));
+}

@@ -205,3 +205,21 @@ async fn replicas_work_on_a_contended_cluster() {
     let connect = || connect(store.url_with("replicas=1"));
     count_together(&[connect().await, connect().await], "n", 2, 10).await;
 }
+
+#[tokio::test]
+async fn slow_closures_do_not_keep_a_lock_from_its_replicas() {
+    let pair = Replicated::start();
+    let client = connect(pair.primary.url() + "?replicas=1").await;
+    let (runs, mut updates) = (Runs::default(), tokio::task::JoinSet::new());
+    for key in 0..32 {
+        let runs = runs.clone();
+        let never_ends = client.update_async(format!("n{key}"), move |_: Option<u64>| {
+            runs.next();
+            std::future::pending::<u64>()
+        });
+        updates.spawn(never_ends.no_timeout().into_future());
+    }
+    eventually("every connection is taken", async || runs.count() == 32).await;
+    let lease = client.lock("job").wait(ms(10_000)).acquire().await.unwrap();
+    lease.release().await.unwrap();
+}

@@ -13,7 +13,7 @@ use super::{Access, Address};
 use crate::store::pool::{Pool, Pooled};
 use crate::{Error, Result};
 
-/// Connections for WATCH and WAIT, which cannot be shared.
+/// Connections for WATCH, and as many for WAIT. Neither can be shared.
 const POOL_SIZE: usize = 32;
 
 pub(super) struct Node {
@@ -21,6 +21,8 @@ pub(super) struct Node {
     pub access: Arc<Access>,
     shared: Current<MultiplexedConnection>,
     pool: Pool<MultiplexedConnection>,
+    /// Users' closures may keep all of `pool` for long, and a lease's renewal must not wait for them.
+    wait_pool: Pool<MultiplexedConnection>,
     pub subscriber: Subscriber,
     pub leftovers: super::watch::Leftovers,
 }
@@ -32,6 +34,7 @@ impl Node {
             access,
             shared: Current::new(),
             pool: Pool::new(POOL_SIZE),
+            wait_pool: Pool::new(POOL_SIZE),
             subscriber: Subscriber::new(),
             leftovers: Default::default(),
         })
@@ -71,6 +74,13 @@ impl Node {
             .await
     }
 
+    /// The same, for one request that ends in a WAIT.
+    pub async fn wait_connection(&self, until: Instant) -> Result<Pooled<MultiplexedConnection>> {
+        self.wait_pool
+            .get(until, || self.access.connect(&self.address, until))
+            .await
+    }
+
     /// Sends commands together. Error replies are among the values.
     pub async fn send_on(
         &self,
@@ -91,6 +101,7 @@ impl Node {
             // The host name may point to the new primary by now, as with managed services.
             self.shared.clear();
             self.pool.clear();
+            self.wait_pool.clear();
             self.subscriber.close();
         }
         fault::check(&self.address, reply)
@@ -125,6 +136,7 @@ impl Node {
             }
         };
         self.pool.clear();
+        self.wait_pool.clear();
         Err(error)
     }
 }

@@ -106,7 +106,7 @@ impl Redis {
         command: Cmd,
         until: Instant,
     ) -> Result<Written, Fault> {
-        let mut connection = node.own_connection(until).await?;
+        let mut connection = node.wait_connection(until).await?;
         let mut pipeline = redis::pipe();
         if asking {
             pipeline.cmd("ASKING");

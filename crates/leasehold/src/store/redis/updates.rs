@@ -114,6 +114,7 @@ impl Attempt for Watch {
             Write::Fences(fences) => command.arg("SET").arg(fences_key(key)).arg(fences),
         };
         self.queued.push(command);
+        self.is_update = true;
         Ok(())
     }
 }

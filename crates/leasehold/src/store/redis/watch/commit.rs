@@ -79,7 +79,9 @@ impl Watch {
         {
             pipeline.cmd("DEL").arg(spent);
         }
-        let mut replies = self.exchange(&pipeline, until).await?;
+        // Whatever ended the connection, a TLS alert too, the EXEC may have run.
+        let unknown = |error: Error| error.with_kind(ErrorKind::Unknown);
+        let mut replies = self.exchange(&pipeline, until).await.map_err(unknown)?;
         replies.truncate(wanted);
         let ahead = replies.split_off(own.min(replies.len()));
         let (node, connection) = (self.route.node.clone(), self.connection.take());
@@ -99,7 +101,11 @@ impl Watch {
         }
         let committed = match exec {
             Value::Nil => false,
-            Value::Array(results) => {
+            Value::Array(mut results) => {
+                if let Some(failed) = results.pop_if(|write| self.is_update && is_error(write)) {
+                    node.check(failed)
+                        .map_err(|fault| fault.into_error().harmless())?;
+                }
                 let result = |reply| node.check(reply).map_err(Fault::into_error);
                 self.replies = Some(results.into_iter().skip(ours).map(result).collect());
                 true

@@ -49,6 +49,8 @@ pub(super) struct Watch {
     /// Until when a receipt that says `done` is sure not to have expired.
     receipt_lasts: Moment,
     pub queued: Vec<Cmd>,
+    /// Whether they are the one write of an update, whose failure is the commit's.
+    pub is_update: bool,
     /// What the queued commands gave.
     pub replies: Option<Vec<Result<Value>>>,
     /// Reads with which the commit is to begin another transaction on the same keys.
@@ -94,6 +96,7 @@ impl Watch {
             receipt,
             receipt_lasts: Moment::now(),
             queued: Vec::new(),
+            is_update: false,
             replies: None,
             read_ahead: Vec::new(),
             next: None,
