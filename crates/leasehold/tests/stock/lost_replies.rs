@@ -15,6 +15,8 @@ testkit::suite!([Redis, Postgres, Mysql]:
     concurrent_calls_share_round_trips,
 );
 
+testkit::suite!([Postgres, Mysql]: an_order_that_was_seen_expired_is_never_sold);
+
 /// A sale of 10 and a counter of 10 behind a link, with the server's script cache warm.
 async fn start(store: &Store) -> (Link, Client, Stock) {
     let link = store.link();
@@ -127,6 +129,29 @@ async fn an_order_that_heard_sold_out_is_not_placed_by_its_first_attempt() {
     sale.restock("van", [("tv", 1)]).await.unwrap();
     assert!(late.deliver().contains("stopped"));
     assert_eq!(level(&sale, "tv").await, [11, 0, 0]);
+}
+
+/// The confirmation is decided while the hold lasts, and commits after it would have run out.
+async fn an_order_that_was_seen_expired_is_never_sold(store: Store) {
+    let (link, _, sale) = start(&store).await;
+    let direct = connect(store.url()).await.stock("sale");
+    hold(&sale, "o", "tv", ms(500)).await;
+    let late = link.hold_request(order_write(&store));
+    let commit = async {
+        tokio::time::sleep(ms(1000)).await;
+        eventually("the commit is caught", async || late.sprung()).await;
+        late.deliver();
+    };
+    let watch = async {
+        loop {
+            match state(&direct, "o").await {
+                Some(OrderState::Held) => tokio::time::sleep(ms(10)).await,
+                ended => break ended,
+            }
+        }
+    };
+    let (confirmed, (), seen) = tokio::join!(sale.confirm("o"), commit, watch);
+    assert_eq!(seen, Some(confirmed.unwrap()));
 }
 
 /// Once the order is forgotten, sending it again would take a second time.

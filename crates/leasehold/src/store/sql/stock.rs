@@ -15,7 +15,7 @@ use super::{Database, Outcome, Statement};
 use crate::stock::batch::Attempt;
 use crate::stock::cart::{Cart, MAX_QUANTITY};
 use crate::stock::protocol::{Answer, Definition, Extract, Part, Request};
-use crate::stock::record::{ITEM, ORDER, Terms, item_entry};
+use crate::stock::record::{ITEM, ORDER, Record, Terms, item_entry};
 use crate::stock::rules::damaged;
 use crate::store::StockStore;
 use crate::tries::Tries;
@@ -82,37 +82,20 @@ impl StockStore for SqlStock {
     }
 
     async fn read(&self, key: &str, part: Part<'_>, until: Instant) -> Result<Option<Extract>> {
-        let named = [key.into()];
-        let statement = (self.database.statement().push("{never_sort}", &[]))
-            .push(HEAD, &named)
-            .push(";SELECT 1 FROM leasehold_stock WHERE queue = ", &[])
-            .push(SALE_ID, &named)
-            .push(
-                " AND due_ms <= (SELECT {now_us} / 1000) ORDER BY due_ms LIMIT 1;",
-                &[],
-            )
-            .push("SELECT {now_us};", &[])
-            .push("SELECT name, value FROM leasehold_stock WHERE sale = ", &[])
-            .push(SALE_ID, &named);
-        let statement = select(statement, part).push(";", &[]).push(HEAD, &named);
-        let [before, overdue, time, found, after] = self.database.query(statement, until).await?;
-        let Some((id, terms)) = head(&after)? else {
-            return Ok(None);
-        };
-        if head(&before)? != Some((id, terms)) {
-            return Err(replaced());
+        let statement = select_extract(self.database.statement(), key, part);
+        let found = extract(self.database.query(statement, until).await?, part)?;
+        if !found.as_ref().is_some_and(has_overdue_order) {
+            return Ok(found);
         }
-        let entries = entries(&found)?;
-        let full_page = matches!(part, Part::Orders(_)) && entries.len() as u64 == ORDERS_A_PAGE;
-        let last = entries.last().filter(|_| full_page);
-        Ok(Some(Extract {
-            id,
-            terms,
-            now_ms: time.only_row()?.count(0)? / 1000,
-            overdue: !overdue.rows.is_empty(),
-            next: last.map(|(name, _)| name.clone()),
-            entries,
-        }))
+        // A step that confirmed the hold just in time may not have committed yet, so it can be
+        // called expired only under the sale's lock.
+        let lock = |statement: Statement| {
+            let statement = statement.push(HEAD, &[key.into()]);
+            select_extract(statement.push(" {for_update};", &[]), key, part)
+        };
+        let (turn, outcomes) = self.database.begin(lock, until).await?;
+        turn.end().await;
+        extract(outcomes, part)
     }
 
     async fn delete(&self, key: &str, id: i64, until: Instant) -> Result<()> {
@@ -182,6 +165,49 @@ impl SqlStock {
         let run = |until| database.run(statement(database.statement()), until);
         Tries::within(timeout).repeat_harmless(run).await
     }
+}
+
+/// The statements whose outcomes [`extract`] reads.
+fn select_extract(statement: Statement, key: &str, part: Part) -> Statement {
+    let named = [key.into()];
+    let statement = (statement.push("{never_sort}", &[]))
+        .push(HEAD, &named)
+        .push(";SELECT 1 FROM leasehold_stock WHERE queue = ", &[])
+        .push(SALE_ID, &named)
+        .push(
+            " AND due_ms <= (SELECT {now_us} / 1000) ORDER BY due_ms LIMIT 1;",
+            &[],
+        )
+        .push("SELECT {now_us};", &[])
+        .push("SELECT name, value FROM leasehold_stock WHERE sale = ", &[])
+        .push(SALE_ID, &named);
+    select(statement, part).push(";", &[]).push(HEAD, &named)
+}
+
+fn extract(outcomes: [Outcome; 5], part: Part) -> Result<Option<Extract>> {
+    let [before, overdue, time, found, after] = outcomes;
+    let Some((id, terms)) = head(&after)? else {
+        return Ok(None);
+    };
+    if head(&before)? != Some((id, terms)) {
+        return Err(replaced());
+    }
+    let entries = entries(&found)?;
+    let full_page = matches!(part, Part::Orders(_)) && entries.len() as u64 == ORDERS_A_PAGE;
+    let last = entries.last().filter(|_| full_page);
+    Ok(Some(Extract {
+        id,
+        terms,
+        now_ms: time.only_row()?.count(0)? / 1000,
+        overdue: !overdue.rows.is_empty(),
+        next: last.map(|(name, _)| name.clone()),
+        entries,
+    }))
+}
+
+fn has_overdue_order(extract: &Extract) -> bool {
+    let values = extract.entries.iter().map(|(_, value)| value.as_str());
+    (values.filter_map(Record::decode)).any(|order| order.is_overdue(extract.now_ms))
 }
 
 /// Narrows a query for a sale's entries.
