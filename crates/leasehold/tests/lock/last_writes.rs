@@ -89,6 +89,23 @@ async fn a_command_that_fails_is_reported_also_on_a_replay() {
 }
 
 #[tokio::test]
+async fn a_lost_reply_is_settled_when_the_writes_have_filled_the_server() {
+    let store = Store::start(Kind::Redis);
+    let link = store.link();
+    let client = connect(link.url()).await;
+    let lease = hold(&client, LOCK).await;
+    store.redis::<()>("", &["CONFIG", "SET", "maxmemory", "8mb"]);
+    let trap = link.drop_reply_to("commit");
+    let fill = Command::new("SETRANGE")
+        .key("{cart}:big")
+        .arg(16 << 20)
+        .arg(1);
+    lease.release_with([fill, increment()]).await.unwrap();
+    assert!(trap.sprung());
+    assert_eq!(store.redis::<u32>(COUNT, &["GET", COUNT]), 1);
+}
+
+#[tokio::test]
 async fn writes_that_cannot_be_atomic_are_refused_and_the_hold_ends() {
     let store = Store::start(Kind::Cluster);
     let client = connect(store.url()).await;

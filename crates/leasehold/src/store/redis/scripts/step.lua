@@ -12,13 +12,14 @@ end
 local function commit(receipt, receipt_ms)
   local failures = call('GET', receipt)
   local held, index = find_holder('owner', caller)
-  if not failures and not held then
+  if failures then
+    -- Unlike SET, this goes through if the commands have filled the server.
+    call('PEXPIRE', receipt, receipt_ms)
+    return { 'committed', failures }
+  elseif not held then
     return { 'gone' }
   end
-  call('SET', receipt, failures or '', 'PX', receipt_ms)
-  if failures then
-    return { 'committed', failures }
-  end
+  call('SET', receipt, '', 'PX', receipt_ms)
   local failed, number, at = {}, 1, 5
   while ARGV[at] do
     local reply = redis.pcall(unpack(ARGV, at + 1, at + ARGV[at]))
