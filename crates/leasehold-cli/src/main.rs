@@ -9,6 +9,7 @@ mod commands;
 mod context;
 mod duration;
 mod exit;
+mod id;
 mod job;
 mod lines;
 mod output;

@@ -8,6 +8,7 @@ use leasehold::{OnceOutcome, Run, RunState, Slot};
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};
+use crate::id;
 use crate::job::{self, Job, Options};
 
 const SLOT_VARIABLE: &str = "LEASEHOLD_SLOT";
@@ -25,7 +26,7 @@ pub struct Once {
     name: String,
 
     /// The occasion to run once for, such as a date or a version
-    #[arg(long, value_name = "TEXT", group = "when")]
+    #[arg(long, value_name = "TEXT", group = "when", value_parser = id::trimmed())]
     slot: Option<String>,
 
     /// The slot is the time of this schedule that is nearest to the store's clock
@@ -88,11 +89,16 @@ impl Once {
             },
         ) = (&self.name, run);
         let started = Timestamp::try_from(run.started_at).unwrap_or_default();
+        // By the time somebody reads this, the schedule's nearest time may be the next one.
+        let by_name = match self.schedule {
+            Some(_) => format!(", and --slot {slot} in place of the schedule"),
+            None => String::new(),
+        };
         Err(Failure::new(
             Exit::REFUSED,
             format_args!(
                 "slot {slot:?} of job {name:?} {what} on {host} (pid {pid}, started {started:.0}); \
-                 run it again with --retry-failed"
+                 run it again with --retry-failed{by_name}"
             ),
         ))
     }

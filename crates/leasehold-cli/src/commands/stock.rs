@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::cart::{self, Line};
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};
-use crate::{duration, output};
+use crate::{duration, id, output};
 
 /// Sell from a named inventory: never oversold, never taken twice
 #[derive(Args)]
@@ -80,7 +80,7 @@ struct Add {
     items: Vec<Line>,
 
     /// A name for this restock, so that running it again adds nothing
-    #[arg(long)]
+    #[arg(long, value_parser = id::trimmed())]
     id: String,
 }
 
@@ -94,7 +94,7 @@ struct Take {
     items: Vec<Line>,
 
     /// Whose order it is
-    #[arg(long, value_name = "B")]
+    #[arg(long, value_name = "B", value_parser = id::trimmed())]
     buyer: Option<String>,
 
     /// Only hold the cart, and put it back on sale unless it is confirmed within this time
@@ -108,7 +108,7 @@ struct OneOrder {
     sale: String,
 
     /// The order's id; running the same command again changes nothing more
-    #[arg(long = "order", value_name = "ID")]
+    #[arg(long = "order", value_name = "ID", value_parser = id::trimmed())]
     id: String,
 }
 
@@ -118,7 +118,7 @@ struct Listing {
     sale: Sale,
 
     /// Look up this order alone
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = id::trimmed())]
     order: Option<String>,
 }
 
@@ -144,6 +144,12 @@ impl Stock {
 impl Create {
     async fn run(self, client: &Client) -> Done {
         let sale = &self.sale;
+        if cart::line(sale).is_ok() {
+            return Err(Failure::new(
+                Exit::USAGE,
+                format_args!("{sale:?} reads as SKU=QTY, and the sale's name must come first"),
+            ));
+        }
         let mut create = client.stock(sale).create(self.items);
         if let Some(limit) = self.per_buyer {
             create = create.per_buyer(limit);

@@ -93,6 +93,23 @@ async fn a_killed_run_is_abandoned(store: Store) {
 }
 
 #[test]
+fn a_scheduled_slot_is_retried_by_its_name_however_that_is_padded() {
+    let sandbox = Sandbox::local();
+    let scheduled = "once x --schedule @yearly --tz UTC -- false";
+    sandbox.run(scheduled).exits(1);
+    let status = sandbox.status("x");
+    let slot = status["runs"][0]["slot"].as_str().unwrap();
+    sandbox
+        .run(scheduled)
+        .exits(1)
+        .says(&format!("--slot {slot}"));
+    sandbox
+        .run(&format!("once x --slot ' {slot}\r' --retry-failed -- true"))
+        .exits(0);
+    sandbox.run(scheduled).exits(0);
+}
+
+#[test]
 fn a_job_that_is_unclear_is_refused() {
     let sandbox = Sandbox::local();
     for (arguments, words) in [

@@ -133,6 +133,25 @@ async fn racing_processes_sell_exactly_the_stock(store: Store) {
 }
 
 #[test]
+fn padding_does_not_make_a_second_id() {
+    let sandbox = Sandbox::local();
+    sandbox.run("stock create s tv=5 --per-buyer 1").exits(0);
+    for pad in ["", " ", "\r"] {
+        for line in ["take s tv --buyer ann --order 'o", "add s tv=1 --id 'van"] {
+            sandbox.run(&format!("stock {line}{pad}'")).exits(0);
+        }
+    }
+    sandbox
+        .run("stock take s tv --order p --buyer ' ann'")
+        .exits(1)
+        .says("limit reached");
+    assert_eq!(
+        items(&sandbox),
+        json!({"tv": {"total": 6, "available": 5, "held": 0, "sold": 1}})
+    );
+}
+
+#[test]
 fn bad_input_is_refused_by_name_and_changes_nothing() {
     let sandbox = Sandbox::local();
     sandbox.run("stock create s ' tv = 5 '").exits(0);
@@ -152,6 +171,7 @@ fn bad_input_is_refused_by_name_and_changes_nothing() {
         ("stock add s tv --id van", "SKU=QTY"),
         ("stock add s tw=1 --id van", "no SKU \"tw\""),
         ("stock create t tv=1 --per-buyer -1", "negative"),
+        ("stock create tv=1 radio=2", "name must come first"),
         ("counter add n -5", "negative"),
         ("counter add n 0", "quantity is 0"),
         ("counter take n 1,000", "plain digits"),

@@ -79,13 +79,16 @@ impl History {
         }
     }
 
-    pub fn decode(stored: Option<&[u8]>) -> Result<Self> {
+    pub fn decode(job: &str, stored: Option<&[u8]>) -> Result<Self> {
         match stored {
             None => Ok(Self {
                 format: FORMAT,
                 runs: Vec::new(),
             }),
-            Some(stored) => crate::format::decode(stored, FORMAT, "the job's history"),
+            Some(stored) => {
+                let what = format!("the job's history at the key {:?}", Self::key(job)?);
+                crate::format::decode(stored, FORMAT, &what)
+            }
         }
     }
 
@@ -152,7 +155,7 @@ impl Client {
             read_us: lock.now_us,
             read_at: Moment::now(),
         };
-        let read = async || History::decode(self.get::<Vec<u8>>(&key).await?.as_deref());
+        let read = async || History::decode(name, self.get::<Vec<u8>>(&key).await?.as_deref());
         let mut history = read().await?;
         let mut holders = lock.holders;
         let holds =

@@ -191,7 +191,7 @@ impl Job {
         };
         let job = self.clone();
         let record = move |stored: Option<Vec<u8>>| {
-            let mut history = History::decode(stored.as_deref())?;
+            let mut history = History::decode(&job.name, stored.as_deref())?;
             for other in history.running() {
                 if other.token > run.token {
                     let cause = format!("a later holder of lock {:?} is running the job", job.name);

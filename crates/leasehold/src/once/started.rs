@@ -55,8 +55,9 @@ impl Started {
         } else {
             RunState::Failed
         };
+        let job = self.lease.name().to_owned();
         let record = move |stored: Option<Vec<u8>>| {
-            let mut history = History::decode(stored.as_deref())?;
+            let mut history = History::decode(&job, stored.as_deref())?;
             // A run that was taken for abandoned knows better.
             let Some(run) = history.runs.iter_mut().rfind(|run| run.token == token) else {
                 return Ok(Change::Keep);

@@ -219,7 +219,7 @@ async fn a_job_that_could_not_keep_its_promise_is_refused() {
     assert_fails(
         job(&client, "a").start().await,
         ErrorKind::Unsupported,
-        "newer format",
+        "\"job:once.leasehold\" has a newer format",
     );
     assert_eq!(store.keys(), [key]);
 
