@@ -46,10 +46,20 @@ async fn cycles(plan: &Plan, title: &str, distance: Distance) -> Result<()> {
             node.cmd::<()>(&["CONFIG", "SET", "appendonly", "no"]);
         }
         let arena = Arena::new(store, distance);
-        stores.push((kind, Locker::ours(&arena).await?, arena));
+        let mut lockers = vec![(format!("{kind:?}"), Locker::ours(&arena).await?)];
+        if kind == Kind::Sentinel && distance == Distance::Loopback {
+            // This tells the cost of feeding a replica from that of following the sentinels.
+            let direct = leasehold::Client::connect(&arena.store.primary_for("").url()).await?;
+            lockers.push((
+                "its primary, by `redis://`".into(),
+                Locker::Leasehold(direct),
+            ));
+        }
+        stores.push((lockers, arena));
     }
-    let entrants = stores.iter().map(|(kind, locker, arena)| {
-        Entrant::new(format!("{kind:?}"), arena, |time| locker.alone(time))
+    let entrants = stores.iter().flat_map(|(lockers, arena)| {
+        let lockers = lockers.iter();
+        lockers.map(move |(name, locker)| Entrant::new(name, arena, |time| locker.alone(time)))
     });
     plan.race(title, &entrants.collect::<Vec<_>>()).await
 }

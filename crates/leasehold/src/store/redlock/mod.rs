@@ -261,11 +261,17 @@ impl Redlock {
         };
         let is_kept = |poll: &Poll<Answer>| poll.answers.len() - gone(poll) >= self.quorum();
         let is_gone = |poll: &Poll<Answer>| gone(poll) > self.voters.len() - self.quorum();
-        poll.gather(
-            |poll| linger.is_none() && (is_kept(poll) || is_gone(poll)),
-            linger,
-        )
-        .await;
+        let prompt = self
+            .voters
+            .iter()
+            .filter(|voter| voter.silence() < LINGER)
+            .count();
+        let is_decided = |poll: &Poll<Answer>| match linger {
+            None => is_kept(poll) || is_gone(poll),
+            // Nodes that were silent before are not worth lingering for.
+            Some(_) => poll.answers.len() >= prompt.max(self.quorum()),
+        };
+        poll.gather(is_decided, linger).await;
         if is_gone(&poll) {
             return Ok(Answer::Gone);
         }

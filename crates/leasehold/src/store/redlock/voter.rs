@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Address, LockCall, Redis};
 use crate::lanes::Lanes;
 use crate::lock::protocol::{Answer, Request};
+use crate::sync::Mutex;
 use crate::tries::{PATIENCE, after};
 use crate::{Error, ErrorKind, Result};
 
@@ -21,6 +22,8 @@ pub(super) struct Voter {
     pub redis: Redis,
     max_lease: Duration,
     by_owner: Lanes<BoxFuture<'static, ()>>,
+    /// When the first request was made that came after the node's last answer.
+    asked_since: Arc<Mutex<Option<Instant>>>,
 }
 
 /// One run of a server, from its start to its end.
@@ -37,7 +40,15 @@ impl Voter {
             redis,
             max_lease,
             by_owner: Lanes::default(),
+            asked_since: Arc::default(),
         })
+    }
+
+    /// For how long the node has owed an answer.
+    pub fn silence(&self) -> Duration {
+        self.asked_since
+            .lock()
+            .map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     pub async fn run(&self, until: Instant) -> Result<Run> {
@@ -134,10 +145,16 @@ impl Voter {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let (answer, answered) = oneshot::channel();
-        if let Ok(Some(mut lane)) = self.by_owner.push(
-            owner,
-            Box::pin(async move { drop(answer.send(request.await)) }),
-        ) {
+        let asked_since = self.asked_since.clone();
+        let request = async move {
+            asked_since.lock().get_or_insert_with(Instant::now);
+            let outcome = request.await;
+            if outcome.is_ok() {
+                *asked_since.lock() = None;
+            }
+            drop(answer.send(outcome));
+        };
+        if let Ok(Some(mut lane)) = self.by_owner.push(owner, Box::pin(request)) {
             tokio::spawn(async move {
                 while let Some(requests) = lane.next_batch(usize::MAX) {
                     for request in requests {

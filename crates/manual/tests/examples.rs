@@ -1,0 +1,158 @@
+//! Gives each example of the manual the names that it uses, runs it, and checks what it did.
+
+// An example names results that it does not go on to use.
+#![allow(unused_variables)]
+
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use leasehold::sql::{Changes, Outcome, Table};
+use leasehold::{Client, OrderOutcome, OrderState, RunState, Take};
+use sqlx::sqlite::SqliteRow;
+use sqlx::{FromRow, Row, SqlitePool};
+use testkit::{Kind, Store};
+
+macro_rules! example {
+    ($name:literal) => {
+        include!(concat!(env!("OUT_DIR"), "/", $name, ".rs"))
+    };
+}
+
+mod testing {
+    include!(concat!(env!("OUT_DIR"), "/testing.rs"));
+}
+
+#[test]
+fn every_example_is_run() {
+    let tests = include_str!("examples.rs");
+    for name in include_str!(concat!(env!("OUT_DIR"), "/names")).lines() {
+        assert!(
+            tests.contains(&format!("example!({name:?})")),
+            "{name} is not run"
+        );
+    }
+}
+
+#[test]
+fn readme() -> Result<()> {
+    let home = tempfile::tempdir()?;
+    for visit in ["visit 1", "visit 2"] {
+        let mut program = Command::new(env!("CARGO_BIN_EXE_readme"));
+        let output = program.env_clear().env("HOME", home.path()).output()?;
+        let printed = String::from_utf8(output.stdout)?;
+        assert!(
+            output.status.success() && printed.contains(visit) && printed.contains("Sold"),
+            "{printed}"
+        );
+    }
+    Ok(())
+}
+
+async fn redis() -> Result<(Store, Client)> {
+    let store = Store::start(Kind::Redis);
+    let client = Client::connect(&store.url()).await?;
+    Ok((store, client))
+}
+
+#[tokio::test]
+async fn locks_and_once() -> Result<()> {
+    let (store, client) = redis().await?;
+    let build_report =
+        async |token: u64| store.redis::<()>("report", &["SET", "report", &token.to_string()]);
+    example!("locks-1");
+    assert!(client.get::<u64>("report").await? > Some(0));
+
+    let send_invoices = async || std::io::Result::Ok(());
+    example!("once-1");
+    assert_eq!(client.runs("invoices").await?[0].state, RunState::Succeeded);
+    Ok(())
+}
+
+#[tokio::test]
+async fn updates() -> Result<()> {
+    #[derive(Clone, Copy)]
+    struct Full;
+    let (store, client) = redis().await?;
+    client.counter("seats").add(3).await?;
+    example!("updates-1");
+    assert_eq!(client.get("seats").await?, Some(2));
+
+    let (locks, data) = (&client, &client);
+    example!("updates-2");
+    assert_eq!(client.get("invoice").await?, Some(1));
+
+    store.redis::<()>("", &["HSET", "{bank}:ann", "balance", "50"]);
+    example!("updates-3");
+    assert_eq!(
+        store.redis::<u32>("", &["HGET", "{bank}:bob", "balance"]),
+        20
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn stock() -> Result<()> {
+    let (_store, client) = redis().await?;
+    example!("stock-1");
+    assert_eq!(client.get("seats").await?, Some(98));
+
+    let (charge, refund) = (
+        async || Result::<()>::Ok(()),
+        async || Result::<()>::Err(anyhow::anyhow!("refunded")),
+    );
+    example!("stock-2");
+    assert_eq!(client.stock("spring").status().await?.items["tv"].sold, 1);
+    Ok(())
+}
+
+struct Page {
+    version: i64,
+    body: String,
+    views: i64,
+}
+
+impl FromRow<'_, SqliteRow> for Page {
+    fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            version: row.try_get("version")?,
+            body: row.try_get("body")?,
+            views: row.try_get("views")?,
+        })
+    }
+}
+
+#[tokio::test]
+async fn tables_and_fencing() -> Result<()> {
+    let store = Store::start(Kind::Sqlite);
+    let client = Client::connect(&store.url()).await?;
+    let pool = SqlitePool::connect(&store.url()).await?;
+    store.sql(
+        "CREATE TABLE pages (id INTEGER PRIMARY KEY, body TEXT, views INTEGER, version INTEGER);
+         INSERT INTO pages VALUES (1, 'old', 0, 1)",
+    );
+    example!("tables-1");
+    let (pages, id) = (Table::new("pages", ["id"], "version")?, 1);
+    let form = Page {
+        version: 1,
+        body: "new".into(),
+        views: 0,
+    };
+    let show_again = |row: SqliteRow| assert_eq!(row.get::<&str, _>("body"), "no conflict");
+    example!("tables-2");
+    example!("tables-3");
+
+    let lease = client.lock("report").acquire().await?;
+    let build_report = async |tx: &mut sqlx::SqliteConnection| {
+        sqlx::query("UPDATE pages SET views = views + 10")
+            .execute(tx)
+            .await
+            .map(drop)
+    };
+    example!("fencing-1");
+    let page: Page = sqlx::query_as("SELECT * FROM pages")
+        .fetch_one(&pool)
+        .await?;
+    assert_eq!((page.version, &*page.body, page.views), (3, "new", 11));
+    Ok(())
+}
