@@ -1,25 +1,27 @@
-//! Locks on Redis: the calls to `scripts/lock.lua`, and its replies.
+//! Locks on Redis: the calls to `scripts/lock.lua`.
 
+mod reply;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
-use redis::{Cmd, FromRedisValue, Value};
+use redis::Cmd;
 use tokio::time::Instant;
 
+use self::reply::{Fields, answer, snapshot};
 use super::fault::Fault;
 use super::keys::{literal_pattern, owner_of, side_key};
 use super::script::{StaticScript, Written, script, with_fallback};
 use super::topology::Topology;
 use super::{Redis, parse};
+use crate::Result;
 use crate::clock::millis;
-use crate::lock::protocol::{Answer, Blocked, Channel, LastWrites, Record, Request, Snapshot};
+use crate::lock::protocol::{Answer, Channel, LastWrites, Request, Snapshot};
 use crate::name::SIDE_MARK;
 use crate::store::LockStore;
 use crate::tries::{Tries, after};
-use crate::{Error, Result, Ticket};
 
 static LOCK: StaticScript = script!("clock.lua", "lock.lua", "queue.lua", "step.lua");
 /// How many keys one SCAN looks at.
@@ -251,112 +253,4 @@ impl Redis {
         let (info, reply) = asked.await?;
         Ok((answer(reply)?, parse(info)?))
     }
-}
-
-/// The fields of a reply, after its first word.
-struct Fields(std::vec::IntoIter<Value>);
-
-impl Fields {
-    /// Splits a reply, and turns the refusals that any call can get into errors.
-    fn open(reply: Value) -> Result<(String, Self)> {
-        let mut fields = Self(parse::<Vec<Value>>(reply)?.into_iter());
-        let word: String = fields.next()?;
-        match word.as_str() {
-            "newer" => Err(Error::newer_format("its stored state")),
-            "damaged" => Err(Error::damaged("its stored state")),
-            "data" => Err(Error::invalid(format!(
-                "that name is taken by a Redis key that holds data (a {} that is not an expiring lock); choose another name",
-                fields.next::<String>()?
-            ))),
-            _ => Ok((word, fields)),
-        }
-    }
-
-    fn next<T: FromRedisValue>(&mut self) -> Result<T> {
-        parse(self.0.next().unwrap_or_default())
-    }
-
-    fn foreign_holder(&mut self) -> Result<Option<Ticket>> {
-        Ok(u64::try_from(self.next::<i64>()?)
-            .ok()
-            .map(|ttl| Ticket::foreign(Duration::from_millis(ttl))))
-    }
-}
-
-fn record(text: &str) -> Result<Record> {
-    Record::decode("", text).ok_or_else(|| Error::damaged("a stored ticket"))
-}
-
-fn answer(reply: Value) -> Result<Answer> {
-    if let Value::Int(_) = reply {
-        return Ok(match parse(reply)? {
-            0 => Answer::Done,
-            token => Answer::Granted { token },
-        });
-    }
-    let (word, mut fields) = Fields::open(reply)?;
-    Ok(match word.as_str() {
-        "granted" => Answer::Granted {
-            token: fields.next()?,
-        },
-        "done" => Answer::Done,
-        "gone" => Answer::Gone,
-        "full" => Answer::QueueFull,
-        "disagree" => Answer::Disagree { of: fields.next()? },
-        "evicted" => {
-            let now_us = fields.next()?;
-            Answer::Evicted(record(&fields.next::<String>()?)?.describe(now_us))
-        }
-        "blocked" => {
-            let now_us = fields.next()?;
-            let (place, ahead, waiters, recheck_ms) = (
-                fields.next()?,
-                fields.next()?,
-                fields.next()?,
-                fields.next()?,
-            );
-            let holder = match (fields.foreign_holder()?, fields.next::<String>()?) {
-                (foreign, first) if first.is_empty() => foreign,
-                (_, first) => Some(record(&first)?.describe(now_us)),
-            };
-            Answer::Blocked(Blocked {
-                place,
-                ahead,
-                waiters,
-                holder,
-                recheck_ms,
-            })
-        }
-        _ => {
-            return Err(Error::unsupported(format!(
-                "the lock script replied {word:?}"
-            )));
-        }
-    })
-}
-
-fn snapshot(reply: Value) -> Result<Snapshot> {
-    let (_, mut fields) = Fields::open(reply)?;
-    let now_us = fields.next()?;
-    let foreign = fields.foreign_holder()?;
-    let mut tickets = || -> Result<Vec<Ticket>> {
-        let records = fields
-            .next::<Vec<String>>()?
-            .iter()
-            .map(|text| record(text))
-            .collect::<Result<Vec<_>>>()?;
-        Ok(records
-            .iter()
-            .filter(|record| record.is_live(now_us))
-            .map(|record| record.describe(now_us))
-            .collect())
-    };
-    let (mut holders, waiters) = (tickets()?, tickets()?);
-    holders.extend(foreign);
-    Ok(Snapshot {
-        now_us,
-        holders,
-        waiters,
-        more_waiters: fields.next()?,
-    })
 }
