@@ -59,7 +59,7 @@ async fn redis() -> Result<(Store, Client)> {
 async fn locks_and_once() -> Result<()> {
     let (store, client) = redis().await?;
     let build_report =
-        async |token: u64| store.redis::<()>("report", &["SET", "report", &token.to_string()]);
+        async |token: u64| store.redis::<u64>("report", &["INCRBY", "report", &token.to_string()]);
     example!("locks-1");
     assert!(client.get::<u64>("report").await? > Some(0));
 

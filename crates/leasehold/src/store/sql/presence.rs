@@ -105,7 +105,7 @@ impl Presence {
                 .map(String::from),
         );
         let database = &self.shared.database;
-        let absent = match &database.target.options {
+        let absent: Result<_> = match &database.target.options {
             _ if others.is_empty() => Ok(Vec::new()),
             #[cfg(feature = "sqlite")]
             Options::Sqlite(options) => Ok(file::absent(options.get_filename(), others)),
