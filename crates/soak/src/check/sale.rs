@@ -1,0 +1,186 @@
+//! Stock is conserved, and orders are what their callers were told.
+
+use std::collections::BTreeMap;
+
+use super::{Rule, Violation, backwards};
+use crate::history::{Answer, Call, Op, State};
+use crate::workload::sale::{Basket, ITEMS, PER_BUYER};
+
+type Listed = (u64, State, BTreeMap<String, u64>);
+
+/// The list of orders that was read at the end.
+fn listing<'a>(calls: &[&'a Call]) -> Option<(&'a Call, &'a [Listed])> {
+    calls.iter().find_map(|call| match &call.outcome {
+        Ok(Answer::Orders(orders)) => Some((*call, &orders[..])),
+        _ => None,
+    })
+}
+
+/// Every look at the levels accounts for every unit.
+pub(super) fn levels(calls: &[&Call]) -> Vec<Violation> {
+    let is_wrong = |call: &&&Call| match &call.outcome {
+        Ok(Answer::Levels(levels)) => ITEMS.iter().any(|(sku, total)| {
+            levels.get(*sku).is_none_or(|level| level.total != *total || level.available + level.held + level.sold != *total)
+        }),
+        _ => false,
+    };
+    calls.iter().filter(is_wrong).map(|call| Violation::new(Rule::Conservation, "the levels do not add up", [*call])).collect()
+}
+
+/// At the end the levels are the sum of the orders, and no buyer has too much.
+pub(super) fn books(calls: &[&Call]) -> Vec<Violation> {
+    let last_look = calls.iter().filter(|call| call.op == Op::Levels).max_by_key(|call| call.began);
+    let (Some((list, orders)), Some(look @ Call { outcome: Ok(Answer::Levels(levels)), .. })) = (listing(calls), last_look.copied()) else {
+        return Vec::new();
+    };
+    let mut found = Vec::new();
+    for (sku, level) in levels {
+        let mut bought: BTreeMap<u64, u64> = BTreeMap::new();
+        for (id, _, items) in orders.iter().filter(|(_, state, _)| *state == State::Sold) {
+            *bought.entry(Basket::of(*id).buyer).or_default() += items.get(sku).unwrap_or(&0);
+        }
+        let sold: u64 = bought.values().sum();
+        if (level.sold, level.held) != (sold, 0) {
+            let what = format!("the orders have bought {sold} of {sku}, and every hold has run out");
+            found.push(Violation::new(Rule::Conservation, what, [look, list]));
+        }
+        for (buyer, count) in bought.into_iter().filter(|(_, count)| *count > PER_BUYER) {
+            found.push(Violation::new(Rule::Orders, format!("buyer {buyer} has {count} of {sku}"), [list]));
+        }
+    }
+    found
+}
+
+pub(super) fn orders(calls: &[&Call]) -> Vec<Violation> {
+    let mut orders: BTreeMap<u64, Vec<&Call>> = BTreeMap::new();
+    for &call in calls {
+        if let Op::Order(id) | Op::Confirm(id) | Op::Cancel(id) = call.op {
+            orders.entry(id).or_default().push(call);
+        }
+    }
+    let listing = listing(calls);
+    for (id, ..) in listing.map_or(&[][..], |(_, orders)| orders) {
+        orders.entry(*id).or_default();
+    }
+    let mut found = Vec::new();
+    for (id, calls) in orders {
+        let mut broken = |what: &str, calls: &[&Call]| {
+            found.push(Violation::new(Rule::Orders, format!("order {id} {what}"), calls.iter().copied()));
+        };
+        let basket = Basket::of(id);
+        // `None` is an order that is not on record.
+        let told = |call: &Call| match call.outcome {
+            Ok(Answer::State(state)) => Some(Some(state)),
+            Ok(Answer::TurnedAway) => Some(None),
+            _ => None,
+        };
+        let mut seen: Vec<_> = calls.iter().filter_map(|call| Some((*call, told(call)?))).collect();
+        if let Some((list, listed)) = listing {
+            let entries: Vec<_> = listed.iter().filter(|order| order.0 == id).collect();
+            seen.push((list, entries.first().map(|order| order.1)));
+            let is_its_cart = |(_, state, items): &&Listed| *items == basket.items || (*state == State::Cancelled && items.is_empty());
+            if entries.len() > 1 || !entries.iter().all(is_its_cart) {
+                broken(&format!("is listed as {entries:?}"), &[list]);
+            }
+        }
+
+        for &(witness, state) in &seen {
+            let may_have_run = |op: Op| {
+                let ran = |call: &&Call| !call.failed() && call.outcome != Ok(Answer::TurnedAway);
+                calls.iter().any(|call| call.op == op && call.began < witness.ended && ran(call))
+            };
+            let is_explained = match state {
+                None => true,
+                Some(State::Held | State::Expired) => basket.is_hold && may_have_run(Op::Order(id)),
+                Some(State::Sold) => may_have_run(Op::Order(id)) && (!basket.is_hold || may_have_run(Op::Confirm(id))),
+                Some(State::Cancelled) => may_have_run(Op::Cancel(id)),
+            };
+            if !is_explained {
+                broken(&format!("was {state:?}, which no call had made it"), &[&calls[..], &[witness]].concat());
+            }
+        }
+        let with = |wanted| seen.iter().find(|(_, state)| *state == Some(wanted)).map(|(call, _)| *call);
+        if let (Some(sold), Some(expired)) = (with(State::Sold), with(State::Expired)) {
+            broken("was both sold and expired", &[sold, expired]);
+        }
+        // A cancel leaves an order cancelled or, if it came too late, expired.
+        let cancels = calls.iter().filter(|call| call.outcome == Ok(Answer::Done));
+        seen.extend(cancels.map(|call| (*call, Some(State::Cancelled))));
+        let stages = seen.into_iter().map(|(call, state)| (call, state.map(|state| state.min(State::Expired))));
+        for pair in backwards(stages.collect()) {
+            broken("went back to an earlier state, or vanished", &pair);
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::examples::*;
+    use super::*;
+    use crate::history::Level;
+
+    fn an_order(is_hold: bool) -> u64 {
+        (0..).find(|id| Basket::of(*id).is_hold == is_hold).unwrap()
+    }
+
+    fn step(id: u32, op: Op, answer: Answer) -> Call {
+        call(id, u64::from(id) * 2..u64::from(id) * 2 + 1, op, answer)
+    }
+
+    fn list(orders: &[(u64, State)]) -> Call {
+        let listed = orders.iter().map(|(id, state)| (*id, *state, Basket::of(*id).items));
+        step(9, Op::ListOrders, Answer::Orders(listed.collect()))
+    }
+
+    fn look(sold: impl Fn(&str) -> u64, missing: u64) -> Call {
+        let level = |(sku, total): (&str, u64)| {
+            let sold = sold(sku);
+            (sku.to_owned(), Level { total, available: total - sold - missing, held: 0, sold })
+        };
+        step(8, Op::Levels, Answer::Levels(ITEMS.map(level).into()))
+    }
+
+    #[test]
+    fn a_unit_that_is_nowhere_is_caught() {
+        assert_eq!(judge(levels, &[look(|_| 1, 0)]), []);
+        assert_eq!(judge(levels, &[look(|_| 1, 1)]), [Rule::Conservation]);
+    }
+
+    #[test]
+    fn an_order_that_took_its_stock_twice_is_caught() {
+        let id = an_order(false);
+        let taken = |times| look(|sku| Basket::of(id).items.get(sku).unwrap_or(&0) * times, 0);
+        assert_eq!(judge(books, &[taken(1), list(&[(id, State::Sold)])]), []);
+        assert_eq!(judge(books, &[taken(2), list(&[(id, State::Sold)])]), [Rule::Conservation]);
+    }
+
+    #[test]
+    fn a_buyer_over_the_limit_is_caught() {
+        let all: Vec<_> = (0..5).map(|id| (id, State::Sold)).collect();
+        assert!(judge(books, &[look(|_| 0, 0), list(&all)]).contains(&Rule::Orders));
+    }
+
+    #[test]
+    fn an_acknowledged_order_exists_once_and_a_refused_one_does_not() {
+        let id = an_order(false);
+        let (sold, once) = (step(1, Op::Order(id), Answer::State(State::Sold)), [(id, State::Sold)]);
+        assert_eq!(judge(orders, &[sold.clone(), list(&once)]), []);
+        assert_eq!(judge(orders, &[unknown(sold.clone()), list(&once)]), []);
+        assert_eq!(judge(orders, &[unknown(sold.clone()), list(&[])]), []);
+        assert_eq!(judge(orders, &[sold.clone(), list(&[])]), [Rule::Orders]);
+        assert_eq!(judge(orders, &[sold.clone(), list(&[once[0]; 2])]), [Rule::Orders]);
+        assert_eq!(judge(orders, &[failed(sold), list(&once)]), [Rule::Orders]);
+    }
+
+    #[test]
+    fn an_order_is_not_sold_after_its_cancel_or_its_expiry() {
+        let id = an_order(true);
+        let held = step(1, Op::Order(id), Answer::State(State::Held));
+        let sold = step(3, Op::Confirm(id), Answer::State(State::Sold));
+        assert_eq!(judge(orders, &[held.clone(), sold.clone()]), []);
+        for end in [step(2, Op::Cancel(id), Answer::Done), step(4, Op::Order(id), Answer::State(State::Expired))] {
+            assert_eq!(judge(orders, &[held.clone(), end, sold.clone()]), [Rule::Orders]);
+        }
+    }
+}

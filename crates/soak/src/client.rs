@@ -1,0 +1,113 @@
+//! A client process. It runs the workloads and prints its history, an event a line.
+//!
+//! A line on standard input ends the work. The process then stays, so that anything it has leaked
+//! shows in the store, until standard input closes.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
+use std::{fs, io, process, thread};
+
+use futures_util::future::join_all;
+use tokio::runtime::{Builder, Handle};
+use tokio::time::sleep;
+
+use crate::history::{Event, Gauge, Recorder, Time};
+use crate::plan::TIMEOUT;
+use crate::workload::{Brief, Context, Worker, Workload};
+
+/// A worker makes a step at most this often. All workers of a workload start theirs at the same
+/// moments, so that a light load is still a contended one.
+const PERIOD: Duration = Duration::from_millis(300);
+const MEASURE_EVERY: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(50);
+/// The tasks of an idle client: one for each of its connections, and a few more.
+pub const IDLE_TASKS: usize = 40;
+
+pub fn run(brief: &Brief) -> anyhow::Result<()> {
+    let recorder = Recorder::new(brief.client, print);
+    std::panic::set_hook(Box::new(|panic| print(Event::Crashed(panic.to_string()))));
+    let wall_clock_s = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
+    print(Event::Started { pid: process::id(), wall_clock_s });
+
+    let stop = Arc::new(AtomicBool::new(false));
+    thread::spawn({
+        let stop = stop.clone();
+        move || {
+            io::stdin().lines().map_while(Result::ok).for_each(|_| stop.store(true, Ordering::Relaxed));
+            process::exit(0);
+        }
+    });
+    // The workers run on this thread, and the library's own tasks on another.
+    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    runtime.block_on(async {
+        let context = loop {
+            match Context::connect(brief, &recorder).await {
+                Ok(context) => break context,
+                Err(_) => sleep(RETRY).await,
+            }
+        };
+        tokio::select! {
+            () = work(&context, &stop) => {}
+            () = measure(), if brief.plan.steady => {}
+        }
+        context.client.clone().close().await;
+        let give_up = Time::now() + TIMEOUT * 2;
+        while tasks() > IDLE_TASKS && Time::now() < give_up {
+            sleep(RETRY).await;
+        }
+        print(Event::Idle { tasks: tasks() });
+        std::future::pending().await
+    })
+}
+
+/// One write a line, which a pipe takes whole, so that a kill tears none.
+fn print(event: Event) {
+    let line = serde_json::to_string(&event).expect("an event is plain data") + "\n";
+    if io::stdout().write_all(line.as_bytes()).is_err() {
+        process::exit(1);
+    }
+}
+
+async fn work(context: &Context, stop: &AtomicBool) {
+    let Brief { plan, client, .. } = context.brief;
+    let mut rng = fastrand::Rng::with_seed(plan.seed ^ u64::from(client) << 32);
+    let workloads = Workload::all_for(plan.subject);
+    let mut workers = Vec::new();
+    for (index, &workload) in workloads.iter().enumerate() {
+        let phase = PERIOD * index as u32 / workloads.len() as u32;
+        for _ in 0..workload.workers() {
+            let mut worker = Worker::new(context, workload, rng.fork());
+            workers.push(async move {
+                while !stop.load(Ordering::Relaxed) {
+                    let now = Time::now() + phase;
+                    let next = Time((now.tick(PERIOD) + 1) * PERIOD.as_micros() as u64);
+                    sleep(next.since(now)).await;
+                    Box::pin(workload.step(&mut worker)).await;
+                }
+            });
+        }
+    }
+    join_all(workers).await;
+}
+
+fn tasks() -> usize {
+    Handle::current().metrics().num_alive_tasks()
+}
+
+async fn measure() {
+    loop {
+        sleep(MEASURE_EVERY).await;
+        let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+        // Without the pages of the program's file, which the kernel drops and loads as it likes.
+        let memory = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+        if let Some(kb) = memory.and_then(|text| text.split_whitespace().next()?.parse().ok()) {
+            print(Event::Measured(Gauge::MemoryKb, kb));
+        }
+        if let Ok(descriptors) = fs::read_dir("/dev/fd") {
+            print(Event::Measured(Gauge::Descriptors, descriptors.count() as u64));
+        }
+        print(Event::Measured(Gauge::Tasks, tasks() as u64));
+    }
+}

@@ -1,0 +1,119 @@
+//! Faults in the clients, and on their way to the store.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+use testkit::{Link, Signal, Store, Trap};
+
+use super::Fault;
+use crate::fleet::{CLIENTS, Fleet};
+use crate::history::Time;
+use crate::plan::Plan;
+use crate::workload::Workload;
+
+const POLL: Duration = Duration::from_millis(10);
+/// Part of every version that is written, and of no read.
+const A_WRITE: &str = "\"writer\"";
+
+/// Starts the fault, ends it, and says whom it hit.
+pub(super) fn strike(fault: Fault, plan: Plan, store: &Store, fleet: &mut Fleet, lasts: Duration, rng: &mut Rng) -> Result<String> {
+    let seat = rng.usize(..CLIENTS);
+    let client = format!("client {}", fleet.clients()[seat]);
+    let links: Vec<_> = fleet.seats.iter().filter_map(|seat| seat.link.clone()).collect();
+    match fault {
+        Fault::KillClient => {
+            fleet.kill(seat);
+            sleep(lasts / 4);
+            fleet.spawn(seat)?;
+            Ok(client)
+        }
+        Fault::StopClient => {
+            fleet.signal(seat, Signal::STOP);
+            sleep(lasts);
+            fleet.signal(seat, Signal::CONT);
+            Ok(client)
+        }
+        Fault::DropReplies => Ok(format!("{} replies", drop_replies(&links, plan, lasts, rng))),
+        Fault::LateRequest => Ok(format!("{} requests", deliver_late(&links, plan, lasts))),
+        _ => {
+            let (mut links, mut target) = match rng.u32(..3) {
+                0 => (links, "all clients".to_owned()),
+                _ => (vec![links[seat].clone()], client),
+            };
+            if store.nodes().len() > 1 && rng.bool() {
+                let port = store.nodes()[rng.usize(..store.nodes().len())].port();
+                links = links.iter().map(|link| link.node(port)).collect();
+                target += &format!(" to port {port}");
+            }
+            disturb(fault, &links, lasts, rng);
+            Ok(target)
+        }
+    }
+}
+
+fn disturb(fault: Fault, links: &[Link], lasts: Duration, rng: &mut Rng) {
+    for link in links {
+        match fault {
+            Fault::Delay => link.delay(Duration::from_millis(rng.u64(20..700))),
+            Fault::Cut => link.cut(),
+            Fault::Partition => link.silence(),
+            _ => link.silence_replies(),
+        }
+    }
+    sleep(lasts);
+    for link in links {
+        link.delay(Duration::ZERO);
+        link.restore();
+    }
+}
+
+/// Texts that pick out each workload's requests.
+fn needles(plan: Plan) -> Vec<String> {
+    let workloads = Workload::all_for(plan.subject);
+    let mut needles: Vec<_> = workloads.iter().map(|workload| workload.key()).collect();
+    if workloads.contains(&Workload::Register) {
+        needles.extend([A_WRITE; 3].map(String::from));
+    }
+    if workloads.contains(&Workload::Table) {
+        needles.push("COMMIT".into());
+    }
+    needles
+}
+
+/// Keeps a trap set for each workload on each link. Setting it again at a random moment lets it
+/// strike at any step of a call, and at its retries.
+fn drop_replies(links: &[Link], plan: Plan, lasts: Duration, rng: &mut Rng) -> usize {
+    let needles = needles(plan);
+    let mut traps: Vec<(&Link, &str, Trap)> = Vec::new();
+    for link in links {
+        traps.extend(needles.iter().map(|needle| (link, &**needle, link.drop_reply_to(needle))));
+    }
+    let (end, mut dropped) = (Time::now() + lasts, 0);
+    while Time::now() < end {
+        sleep(POLL);
+        for (link, needle, trap) in &mut traps {
+            if trap.sprung() && rng.u32(..15) == 0 {
+                dropped += 1;
+                *trap = link.drop_reply_to(needle);
+            }
+        }
+    }
+    dropped + traps.iter().filter(|(_, _, trap)| trap.sprung()).count()
+}
+
+fn deliver_late(links: &[Link], plan: Plan, lasts: Duration) -> usize {
+    let needles = needles(plan);
+    let hold_each = |link: &Link| needles.iter().map(|needle| link.hold_request(needle)).collect::<Vec<_>>();
+    let mut held: Vec<_> = links.iter().flat_map(hold_each).collect();
+    sleep(lasts);
+    held.retain(|request| request.sprung());
+    // Side by side, because one may wait in the database for a transaction that another ends.
+    std::thread::scope(|scope| {
+        for request in &held {
+            scope.spawn(|| request.deliver());
+        }
+    });
+    held.len()
+}

@@ -1,0 +1,93 @@
+//! What a round is run on, and what `docs/guarantees.md` promises there.
+
+use std::fmt;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use testkit::{Kind, Store};
+
+use crate::history::Effect;
+
+pub const LEASE: Duration = Duration::from_secs(1);
+/// Shorter than the longer faults, so that some outcomes stay unknown.
+pub const TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum Subject {
+    Sqlite,
+    Redis,
+    Sentinel,
+    Cluster,
+    Redlock,
+    Postgres,
+    Mysql,
+    /// The textbook recipes on one Redis, in place of leasehold. Each must be caught.
+    Recipes,
+}
+
+impl Subject {
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Sqlite => Kind::Sqlite,
+            Self::Redis | Self::Recipes => Kind::Redis,
+            Self::Sentinel => Kind::Sentinel,
+            Self::Cluster => Kind::Cluster,
+            Self::Redlock => Kind::Redlock,
+            Self::Postgres => Kind::Postgres,
+            Self::Mysql => Kind::Mysql,
+        }
+    }
+
+    pub fn has_replicas(self) -> bool {
+        matches!(self, Self::Sentinel | Self::Cluster)
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Everything that decides a round. It follows from the command line that a failure prints.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub subject: Subject,
+    pub seed: u64,
+    /// No faults, and a watch on what could grow.
+    pub steady: bool,
+}
+
+impl Plan {
+    /// Every third round has `replicas=1` where there are replicas.
+    pub fn waits_for_replica(self) -> bool {
+        self.subject.has_replicas() && self.seed % 3 == 1
+    }
+
+    /// Another third has the faults that lose data.
+    pub fn loses_data(self) -> bool {
+        self.subject != Subject::Recipes && self.seed % 3 == 2
+    }
+
+    /// Whether the store's row says "fence" and not "holds" for a fault with this effect.
+    pub fn may_forget(self, effect: Effect) -> bool {
+        match effect {
+            Effect::None => false,
+            Effect::Failover => !self.waits_for_replica(),
+            Effect::Wipe => self.subject != Subject::Redlock,
+        }
+    }
+
+    pub fn url_options(self) -> &'static str {
+        if self.waits_for_replica() { "replicas=1" } else { "" }
+    }
+
+    pub fn start_store(self) -> Store {
+        match self.subject {
+            Subject::Cluster => Store::cluster_with_replicas(),
+            Subject::Redlock => Store::redlock(3, LEASE),
+            other => Store::start_private(other.kind()),
+        }
+    }
+}

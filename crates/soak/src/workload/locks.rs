@@ -1,0 +1,136 @@
+//! Taking locks, and reporting for how long each holder could count on its lease.
+
+use std::time::Duration;
+
+use leasehold::Lease;
+use tokio::time::sleep;
+
+use super::{Worker, Workload};
+use crate::history::{Answer, Miss, Mode, Note, Op, Open, Time};
+use crate::plan::{LEASE, Subject};
+
+pub(super) const WAIT: Duration = Duration::from_secs(3);
+const SHORT_LEASE: Duration = Duration::from_millis(150);
+const PERMITS: u32 = 3;
+
+/// How one holder behaves. The recipes draw theirs in the same way.
+#[derive(Clone, Copy)]
+pub(super) struct Conduct {
+    /// The lease is not renewed and the work outlasts it, as in a process that is paused.
+    stalls: bool,
+    pub lease: Duration,
+    pub work: Duration,
+}
+
+impl Conduct {
+    pub fn draw(worker: &mut Worker) -> Self {
+        let (stalls, lease, work) = match worker.rng.u32(..100) {
+            0..10 => (true, SHORT_LEASE, SHORT_LEASE + worker.millis(0..100)),
+            10 => (false, LEASE, LEASE + worker.millis(0..300)),
+            _ => (false, LEASE, worker.millis(0..40)),
+        };
+        Self { stalls, lease, work }
+    }
+}
+
+/// A lease whose end is reported before it is released.
+pub(super) struct Hold {
+    call: Open,
+    pub lease: Lease,
+    pub work: Duration,
+}
+
+impl Hold {
+    pub async fn take(worker: &mut Worker<'_>, names: Vec<String>, mode: Mode) -> Option<Self> {
+        let conduct = Conduct::draw(worker);
+        let mut lock = worker.context.client.lock(&names[0]);
+        lock = names[1..].iter().fold(lock, |lock, name| lock.also(name));
+        lock = lock.wait(if worker.one_in(10) { Duration::ZERO } else { WAIT });
+        lock = if conduct.stalls { lock.fixed_lease(conduct.lease) } else { lock.lease(conduct.lease) };
+        lock = match mode {
+            Mode::Exclusive => lock,
+            Mode::Shared => lock.shared(),
+            Mode::Permits { take, of } => lock.permits(take, of),
+        };
+        let call = worker.begin(Op::Acquire { names: names.clone(), mode });
+        let acquired = worker.or_cancel(async { Ok(lock.acquire().await?) }).await;
+        let lease = acquired.map_err(|miss| call.end(Err(miss))).ok()?;
+        let tokens = names.iter().filter_map(|name| lease.token_of(name));
+        call.end(Ok(Answer::Granted(tokens.collect())));
+        let hold = Self { call, lease, work: conduct.work };
+        hold.report_promise();
+        Some(hold)
+    }
+
+    /// The lock that guards the workload's data.
+    pub async fn guard(worker: &mut Worker<'_>) -> Option<Self> {
+        Self::take(worker, vec![worker.workload.key() + "-lock"], Mode::Exclusive).await
+    }
+
+    /// The clock is read first, so a pause in here can only shorten what is reported.
+    fn report_promise(&self) {
+        let (now, remaining) = (Time::now(), self.lease.remaining());
+        if !remaining.is_zero() {
+            self.call.note(Note::ValidUntil(now + remaining));
+        }
+    }
+
+    /// Runs `work` to its end even if the lease is lost, and then lets go.
+    pub async fn around(self, worker: &mut Worker<'_>, work: impl AsyncFnOnce(&mut Worker<'_>, &Self)) {
+        let renewals = async {
+            loop {
+                self.lease.renewed().await;
+                self.report_promise();
+            }
+        };
+        tokio::select! {
+            () = work(worker, &self) => {}
+            () = renewals => {}
+        }
+        self.call.note(Note::LetGo);
+        if worker.one_in(5) {
+            drop(self.lease);
+        } else {
+            // The hold is over whatever the answer.
+            let _: Result<_, Miss> = worker.or_cancel(async { Ok(self.lease.release().await) }).await;
+        }
+    }
+}
+
+pub(super) async fn hold(worker: &mut Worker<'_>) {
+    let key = worker.workload.key();
+    let (names, mode) = match worker.workload {
+        Workload::Semaphore => (vec![key], Mode::Permits { take: worker.rng.u32(1..=2), of: PERMITS }),
+        Workload::Readers if worker.one_in(3) => (vec![key], Mode::Exclusive),
+        Workload::Readers => (vec![key], Mode::Shared),
+        _ => (vec![format!("{key}-{}", worker.rng.u64(..))], Mode::Exclusive),
+    };
+    if let Some(hold) = Hold::take(worker, names, mode).await {
+        hold.around(worker, async |_, hold| sleep(hold.work).await).await;
+    }
+}
+
+/// Reads, works and writes with nothing but the lease for protection. The write counts as
+/// acknowledged only if the lease outlived it.
+pub(super) async fn unfenced_counter(worker: &mut Worker<'_>) {
+    let key = worker.workload.key();
+    let mut names = vec![format!("{key}-lock")];
+    if worker.one_in(5) && worker.context.brief.plan.subject != Subject::Redlock {
+        names.push(Workload::Readers.key());
+    }
+    let Some(hold) = Hold::take(worker, names, Mode::Exclusive).await else {
+        return;
+    };
+    let vault = &worker.context.plain_vault;
+    hold.around(worker, async |worker, hold| {
+        let token = hold.lease.token();
+        worker
+            .call(Op::Increment { token }, async |call| {
+                vault.increment(&key, call, hold.work).await?;
+                hold.lease.check().map_err(|loss| Miss::Unknown(loss.to_string()))?;
+                Ok(Answer::Done)
+            })
+            .await;
+    })
+    .await;
+}

@@ -1,0 +1,131 @@
+//! A sale. All clients draw from the same few order ids at a time, so that one order is placed,
+//! repeated, confirmed and cancelled by several of them at once.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use leasehold::{ErrorKind, OrderOutcome, OrderState, Stock};
+
+use super::Worker;
+use crate::history::{Answer, Level, Miss, Op, State, Time};
+
+/// One SKU lasts, and the other sells out.
+pub const ITEMS: [(&str, u64); 2] = [("radio", 1_000_000), ("tv", 30)];
+pub const PER_BUYER: u64 = 4;
+const HOLD: Duration = Duration::from_millis(500);
+const NEW_ORDER_EVERY: Duration = Duration::from_millis(200);
+const OPEN_ORDERS: u64 = 6;
+const STEADY_KEEP: Duration = Duration::from_secs(30);
+
+/// What an order is, which follows from its id.
+pub struct Basket {
+    pub buyer: u64,
+    pub items: BTreeMap<String, u64>,
+    pub is_hold: bool,
+}
+
+impl Basket {
+    pub fn of(order: u64) -> Self {
+        let mut rng = fastrand::Rng::with_seed(order);
+        let mut items = BTreeMap::from([(ITEMS[0].0.to_owned(), rng.u64(1..=2))]);
+        if rng.bool() {
+            items.insert(ITEMS[1].0.to_owned(), rng.u64(1..=3));
+        }
+        Self { buyer: order / 5, items, is_hold: rng.bool() }
+    }
+}
+
+fn stock(worker: &Worker) -> Stock {
+    worker.context.client.stock(worker.workload.key())
+}
+
+/// A steady sale forgets its orders and has no limit for buyers, or it would be meant to grow.
+pub(super) async fn create(worker: &Worker<'_>) -> Result<(), Miss> {
+    let sale = stock(worker).create(ITEMS);
+    let steady = worker.context.brief.plan.steady;
+    if steady { sale.keep_orders(STEADY_KEEP) } else { sale.per_buyer(PER_BUYER) }.await?;
+    Ok(())
+}
+
+pub(super) async fn step(worker: &mut Worker<'_>) {
+    let order = Time::now().tick(NEW_ORDER_EVERY) + worker.rng.u64(..OPEN_ORDERS);
+    let op = match worker.rng.u32(..20) {
+        0..12 => Op::Order(order),
+        12..17 => Op::Confirm(order),
+        17 => Op::Cancel(order),
+        _ => Op::Levels,
+    };
+    let sale = stock(worker);
+    let mut is_missing = false;
+    worker
+        .call(op.clone(), async |_| {
+            let answer = ask(&sale, op).await;
+            is_missing = matches!(answer, Err(Miss::Unexpected(_)));
+            answer
+        })
+        .await;
+    if is_missing {
+        // The store has lost its data. If this fails, the next call tries again.
+        let _ = create(worker).await;
+    }
+}
+
+pub(super) async fn conclude(worker: &mut Worker<'_>) {
+    tokio::time::sleep(HOLD).await;
+    let sale = stock(worker);
+    for op in [Op::Levels, Op::ListOrders] {
+        worker.call(op.clone(), async |_| ask(&sale, op).await).await;
+    }
+}
+
+async fn ask(sale: &Stock, op: Op) -> Result<Answer, Miss> {
+    Ok(match op {
+        Op::Order(order) => place(sale, order).await?,
+        Op::Confirm(order) => match sale.confirm(&order.to_string()).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Answer::TurnedAway,
+            confirmed => Answer::State(state(confirmed?)?),
+        },
+        Op::Cancel(order) => sale.cancel(&order.to_string()).await.map(|()| Answer::Done)?,
+        Op::ListOrders => list(sale).await?,
+        _ => {
+            let level = |(sku, leasehold::Level { total, available, held, sold, .. })| (sku, Level { total, available, held, sold });
+            Answer::Levels(sale.status().await?.items.into_iter().map(level).collect())
+        }
+    })
+}
+
+async fn place(sale: &Stock, id: u64) -> Result<Answer, Miss> {
+    let Basket { buyer, items, is_hold } = Basket::of(id);
+    let order = sale.order(id.to_string()).buyer(buyer.to_string()).items(items);
+    Ok(match if is_hold { order.hold(HOLD).await? } else { order.take().await? } {
+        OrderOutcome::Held { .. } => Answer::State(State::Held),
+        OrderOutcome::Sold => Answer::State(State::Sold),
+        OrderOutcome::Expired => Answer::State(State::Expired),
+        OrderOutcome::Cancelled => Answer::State(State::Cancelled),
+        OrderOutcome::SoldOut { .. } | OrderOutcome::LimitReached { .. } => Answer::TurnedAway,
+        other => return Err(Miss::Unexpected(format!("{other:?}"))),
+    })
+}
+
+async fn list(sale: &Stock) -> Result<Answer, Miss> {
+    let (mut pages, mut orders) = (sale.orders(), Vec::new());
+    while let Some(page) = pages.next_page().await? {
+        for order in page {
+            orders.push((serde_json::from_str(&order.id)?, state(order.state)?, order.items));
+        }
+    }
+    // Redis may list an order twice.
+    orders.sort();
+    orders.dedup();
+    Ok(Answer::Orders(orders))
+}
+
+fn state(state: OrderState) -> Result<State, Miss> {
+    Ok(match state {
+        OrderState::Held => State::Held,
+        OrderState::Sold => State::Sold,
+        OrderState::Expired => State::Expired,
+        OrderState::Cancelled => State::Cancelled,
+        other => return Err(Miss::Unexpected(format!("{other:?}"))),
+    })
+}

@@ -1,0 +1,112 @@
+//! A counter in the user's own table, read and overwritten in a fenced transaction.
+
+use std::time::Duration;
+
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{AssertSqlSafe, Connection, MySqlConnection, PgConnection, Row, SqliteConnection};
+use testkit::Kind;
+
+use super::locks::Hold;
+use super::plain::parse;
+use super::{Context, Worker};
+use crate::history::{Answer, Miss, Note, Op, Open, Version};
+use crate::plan::TIMEOUT;
+
+const CREATE: &str = "CREATE TABLE IF NOT EXISTS counted (version VARCHAR(100) NOT NULL)";
+const SELECT: &str = "SELECT version FROM counted";
+/// The driver would wait for ever on a silent link.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+/// A connection of the worker's own. It is kept only after a call that went well.
+pub(super) enum Session {
+    Sqlite(SqliteConnection),
+    Postgres(PgConnection),
+    Mysql(MySqlConnection),
+}
+
+macro_rules! on {
+    ($session:expr, |$connection:ident| $body:expr) => {
+        match $session {
+            Session::Sqlite($connection) => $body,
+            Session::Postgres($connection) => $body,
+            Session::Mysql($connection) => $body,
+        }
+    };
+}
+
+impl From<sqlx::Error> for Miss {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Unknown(error.to_string())
+    }
+}
+
+impl Session {
+    async fn open(context: &Context) -> Result<Self, Miss> {
+        let url = &context.brief.store_url;
+        let mut session = match context.kind() {
+            Kind::Postgres => Self::Postgres(PgConnection::connect(url).await?),
+            Kind::Mysql => Self::Mysql(MySqlConnection::connect(url).await?),
+            // In the store's own file, a holder that stalls would block the lock too.
+            _ => {
+                let options: SqliteConnectOptions = format!("{url}.data").parse()?;
+                let options = options.create_if_missing(true).busy_timeout(TIMEOUT);
+                Self::Sqlite(SqliteConnection::connect_with(&options).await?)
+            }
+        };
+        on!(&mut session, |connection| drop(sqlx::raw_sql(CREATE).execute(connection).await?));
+        Ok(session)
+    }
+
+    async fn increment(&mut self, hold: &Hold, call: &Open) -> Result<(), Miss> {
+        on!(self, |connection| {
+            let mut tx = connection.begin().await?;
+            hold.lease.fence(&mut tx).await?;
+            let rows = sqlx::raw_sql(SELECT).fetch_all(&mut *tx).await?;
+            let seen = parse(rows.first().map(|row| row.try_get(0)).transpose()?)?;
+            call.note(Note::Saw(seen));
+            tokio::time::sleep(hold.work).await;
+            let next = serde_json::to_string(&seen.next(call.id))?;
+            let write = match rows.len() {
+                0 => format!("INSERT INTO counted VALUES ('{next}')"),
+                _ => format!("UPDATE counted SET version = '{next}'"),
+            };
+            sqlx::raw_sql(AssertSqlSafe(write)).execute(&mut *tx).await?;
+            Ok(tx.commit().await?)
+        })
+    }
+
+    async fn read(&mut self) -> Result<Version, Miss> {
+        parse(on!(self, |connection| sqlx::query_scalar(SELECT).fetch_optional(connection).await?))
+    }
+}
+
+pub(super) async fn increment(worker: &mut Worker<'_>) {
+    let Some(hold) = Hold::guard(worker).await else {
+        return;
+    };
+    hold.around(worker, async |worker, hold| {
+        let (context, mut kept) = (worker.context, worker.session.take());
+        worker
+            .call(Op::Increment { token: hold.lease.token() }, async |call| {
+                let transaction = async {
+                    let mut session = match kept.take() {
+                        Some(session) => session,
+                        None => Session::open(context).await?,
+                    };
+                    session.increment(hold, call).await?;
+                    kept = Some(session);
+                    Ok(Answer::Done)
+                };
+                let outcome = tokio::time::timeout(PATIENCE, transaction).await;
+                outcome.unwrap_or(Err(Miss::Unknown("the database does not answer".into())))
+            })
+            .await;
+        worker.session = kept;
+    })
+    .await;
+}
+
+pub(super) async fn read(worker: &mut Worker<'_>) {
+    let context = worker.context;
+    worker.call(Op::Read, async |_| Ok(Answer::Version(Session::open(context).await?.read().await?))).await;
+}
