@@ -29,18 +29,27 @@ pub fn run(brief: &Brief) -> anyhow::Result<()> {
     let recorder = Recorder::new(brief.client, print);
     std::panic::set_hook(Box::new(|panic| print(Event::Crashed(panic.to_string()))));
     let wall_clock_s = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
-    print(Event::Started { pid: process::id(), wall_clock_s });
+    print(Event::Started {
+        pid: process::id(),
+        wall_clock_s,
+    });
 
     let stop = Arc::new(AtomicBool::new(false));
     thread::spawn({
         let stop = stop.clone();
         move || {
-            io::stdin().lines().map_while(Result::ok).for_each(|_| stop.store(true, Ordering::Relaxed));
+            io::stdin()
+                .lines()
+                .map_while(Result::ok)
+                .for_each(|_| stop.store(true, Ordering::Relaxed));
             process::exit(0);
         }
     });
     // The workers run on this thread, and the library's own tasks on another.
-    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()?;
     runtime.block_on(async {
         let context = loop {
             match Context::connect(brief, &recorder).await {
@@ -101,12 +110,17 @@ async fn measure() {
         sleep(MEASURE_EVERY).await;
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         // Without the pages of the program's file, which the kernel drops and loads as it likes.
-        let memory = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+        let memory = status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:"));
         if let Some(kb) = memory.and_then(|text| text.split_whitespace().next()?.parse().ok()) {
             print(Event::Measured(Gauge::MemoryKb, kb));
         }
         if let Ok(descriptors) = fs::read_dir("/dev/fd") {
-            print(Event::Measured(Gauge::Descriptors, descriptors.count() as u64));
+            print(Event::Measured(
+                Gauge::Descriptors,
+                descriptors.count() as u64,
+            ));
         }
         print(Event::Measured(Gauge::Tasks, tasks() as u64));
     }

@@ -52,7 +52,11 @@ struct Process {
 
 impl Fleet {
     pub fn start(store: &Store, brief: &Brief, log: &Log) -> Result<Self> {
-        let mut fleet = Self { seats: Vec::new(), log: log.clone(), started: 0 };
+        let mut fleet = Self {
+            seats: Vec::new(),
+            log: log.clone(),
+            started: 0,
+        };
         for seat in 0..CLIENTS {
             let link = (store.kind() != Kind::Sqlite).then(|| store.link());
             let mut brief = brief.clone();
@@ -61,10 +65,17 @@ impl Fleet {
             }
             // SQLite's clock is the host's wall clock, which all its clients share.
             let skew_s = match seat {
-                0 if link.is_some() && !brief.plan.steady => [HOUR_S, -HOUR_S][brief.plan.seed as usize % 2],
+                0 if link.is_some() && !brief.plan.steady => {
+                    [HOUR_S, -HOUR_S][brief.plan.seed as usize % 2]
+                }
                 _ => 0,
             };
-            fleet.seats.push(Seat { link, skew_s, brief, process: None });
+            fleet.seats.push(Seat {
+                link,
+                skew_s,
+                brief,
+                process: None,
+            });
             fleet.spawn(seat)?;
         }
         Ok(fleet)
@@ -96,7 +107,10 @@ impl Fleet {
 
     /// Tells the clients to finish their work.
     pub fn wind_down(&mut self) {
-        let processes = self.seats.iter_mut().filter_map(|seat| seat.process.as_mut());
+        let processes = self
+            .seats
+            .iter_mut()
+            .filter_map(|seat| seat.process.as_mut());
         for stdin in processes.filter_map(|process| process.child.stdin.as_mut()) {
             let _ = writeln!(stdin, "stop");
         }
@@ -106,31 +120,53 @@ impl Fleet {
 impl Process {
     fn spawn(brief: &Brief, skew_s: i64, log: &Log) -> Result<Self> {
         let program = std::env::current_exe()?;
-        let mut command = Command::new(if skew_s == 0 { &*program } else { "faketime".as_ref() });
+        let mut command = Command::new(if skew_s == 0 {
+            &*program
+        } else {
+            "faketime".as_ref()
+        });
         if skew_s != 0 {
-            command.args(["-m", "--exclude-monotonic", "-f", &format!("{skew_s:+}")]).arg(&program);
+            command
+                .args(["-m", "--exclude-monotonic", "-f", &format!("{skew_s:+}")])
+                .arg(&program);
         }
         command.arg("--client").arg(serde_json::to_string(brief)?);
         // In a group of its own, a stopped client is hung up on if the trial dies.
-        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         let before_s = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
-        let mut child = command
-            .spawn()
-            .with_context(|| format!("cannot run {:?}; scripts/soak installs what is missing", command.get_program()))?;
+        let mut child = command.spawn().with_context(|| {
+            format!(
+                "cannot run {:?}; scripts/soak installs what is missing",
+                command.get_program()
+            )
+        })?;
 
         let lines = BufReader::new(child.stdout.take().context("no pipe")?).lines();
         let mut events = lines.map_while(Result::ok).map(|line| {
-            serde_json::from_str(&line).unwrap_or_else(|_| Event::Crashed(format!("it printed {line:?}")))
+            serde_json::from_str(&line)
+                .unwrap_or_else(|_| Event::Crashed(format!("it printed {line:?}")))
         });
         let Some(Event::Started { pid, wall_clock_s }) = events.next() else {
             bail!("a client did not start: {command:?}");
         };
         let (log, client) = (log.clone(), brief.client);
-        let reader = thread::spawn(move || events.for_each(|event| log.lock().record(client, event)));
+        let reader =
+            thread::spawn(move || events.for_each(|event| log.lock().record(client, event)));
         let pid = Pid::from_raw(pid.cast_signed()).context("no process id")?;
-        let process = Self { child, pid, reader: Some(reader) };
+        let process = Self {
+            child,
+            pid,
+            reader: Some(reader),
+        };
         let off_s = wall_clock_s.cast_signed() - before_s.cast_signed();
-        ensure!((off_s - skew_s).abs() < 60, "a client's wall clock is off by {off_s} s, and should be by {skew_s} s");
+        ensure!(
+            (off_s - skew_s).abs() < 60,
+            "a client's wall clock is off by {off_s} s, and should be by {skew_s} s"
+        );
         Ok(process)
     }
 }

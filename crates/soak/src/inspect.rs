@@ -9,19 +9,41 @@ use crate::workload::Workload;
 
 /// Tickets, keys that will never go, and open transactions, while the clients are idle.
 pub async fn leftovers(plan: Plan, store: &Store, client: &Client) -> Result<Vec<String>> {
-    let mut found: Vec<_> = client.locks().await?.iter().map(|lock| format!("{lock:?}")).collect();
+    let mut found: Vec<_> = client
+        .locks()
+        .await?
+        .iter()
+        .map(|lock| format!("{lock:?}"))
+        .collect();
     let open_transactions = match store.kind() {
-        Kind::Postgres => store.sql("SELECT query FROM pg_stat_activity WHERE state LIKE 'idle in transaction%'"),
-        Kind::Mysql => store.sql("SELECT trx_state FROM information_schema.innodb_trx WHERE trx_mysql_thread_id <> 0"),
+        Kind::Postgres => {
+            store.sql("SELECT query FROM pg_stat_activity WHERE state LIKE 'idle in transaction%'")
+        }
+        Kind::Mysql => store.sql(
+            "SELECT trx_state FROM information_schema.innodb_trx WHERE trx_mysql_thread_id <> 0",
+        ),
         // This waits for a writer, and fails if one stays.
-        Kind::Sqlite => store.try_sql("BEGIN IMMEDIATE; ROLLBACK").unwrap_or_else(|error| vec![vec![Some(error.to_string())]]),
+        Kind::Sqlite => store
+            .try_sql("BEGIN IMMEDIATE; ROLLBACK")
+            .unwrap_or_else(|error| vec![vec![Some(error.to_string())]]),
         _ => {
-            let lasting = |key: &String| store.redis::<i64>(key, &["PTTL", key]) == -1 && !is_data(plan, key);
-            found.extend(store.keys().into_iter().filter(lasting).map(|key| format!("the key {key:?}, which never expires")));
+            let lasting =
+                |key: &String| store.redis::<i64>(key, &["PTTL", key]) == -1 && !is_data(plan, key);
+            found.extend(
+                store
+                    .keys()
+                    .into_iter()
+                    .filter(lasting)
+                    .map(|key| format!("the key {key:?}, which never expires")),
+            );
             Vec::new()
         }
     };
-    found.extend(open_transactions.iter().map(|row| format!("an open transaction: {row:?}")));
+    found.extend(
+        open_transactions
+            .iter()
+            .map(|row| format!("an open transaction: {row:?}")),
+    );
     Ok(found)
 }
 
@@ -29,13 +51,14 @@ pub async fn leftovers(plan: Plan, store: &Store, client: &Client) -> Result<Vec
 fn is_data(plan: Plan, key: &str) -> bool {
     use Workload::*;
     Workload::all_for(plan.subject).into_iter().any(|workload| {
-        key.strip_prefix(&workload.key()).is_some_and(|rest| match workload {
-            Register | Tickets | Seats | ResentDecr => rest.is_empty(),
-            Bank | SharedWatch => !rest.contains("leasehold"),
-            Fenced => rest.is_empty() || rest.ends_with(":fences"),
-            Sale => !rest.contains("receipt"),
-            _ => false,
-        })
+        key.strip_prefix(&workload.key())
+            .is_some_and(|rest| match workload {
+                Register | Tickets | Seats | ResentDecr => rest.is_empty(),
+                Bank | SharedWatch => !rest.contains("leasehold"),
+                Fenced => rest.is_empty() || rest.ends_with(":fences"),
+                Sale => !rest.contains("receipt"),
+                _ => false,
+            })
     })
 }
 
@@ -44,6 +67,16 @@ pub fn count_keys(store: &Store) -> u64 {
     if store.kind().is_redis() {
         return store.keys().len() as u64;
     }
-    let count = |table| store.sql(&format!("SELECT count(*) FROM {table}")).remove(0).remove(0);
-    store.tables().into_iter().filter_map(count).filter_map(|rows| rows.parse::<u64>().ok()).sum()
+    let count = |table| {
+        store
+            .sql(&format!("SELECT count(*) FROM {table}"))
+            .remove(0)
+            .remove(0)
+    };
+    store
+        .tables()
+        .into_iter()
+        .filter_map(count)
+        .filter_map(|rows| rows.parse::<u64>().ok())
+        .sum()
 }

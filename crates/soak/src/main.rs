@@ -15,12 +15,13 @@ mod round;
 mod workload;
 
 use std::num::NonZero;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Mutex;
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Parser, ValueEnum};
 
 use crate::plan::{Plan, Subject};
@@ -52,6 +53,9 @@ struct Options {
     /// Inject no faults, and check that memory, tasks, connections and store keys stay flat
     #[arg(long)]
     steady: bool,
+    /// Write each round's whole history to a file in this directory
+    #[arg(long, value_name = "DIR")]
+    keep: Option<PathBuf>,
     /// Be one of the trial's client processes.
     #[arg(long, hide = true)]
     client: Option<String>,
@@ -63,52 +67,95 @@ fn main() -> Result<ExitCode> {
         return client::run(&serde_json::from_str(brief)?).map(|()| ExitCode::SUCCESS);
     }
     let steady = options.steady;
-    let seconds = options.seconds.unwrap_or(if steady { DEFAULT_STEADY_SECONDS } else { DEFAULT_SECONDS });
+    let seconds = options.seconds.unwrap_or(if steady {
+        DEFAULT_STEADY_SECONDS
+    } else {
+        DEFAULT_SECONDS
+    });
     ensure!(
         !steady || seconds >= SHORTEST_STEADY_SECONDS,
         "--steady needs at least {SHORTEST_STEADY_SECONDS} seconds, because a store's keys take over a minute to level off"
     );
     if options.store.is_empty() {
         let all = Subject::value_variants().iter();
-        options.store.extend(all.filter(|subject| !steady || **subject != Subject::Recipes));
+        options
+            .store
+            .extend(all.filter(|subject| !steady || **subject != Subject::Recipes));
+    }
+    if let Some(dir) = &options.keep {
+        fs::create_dir_all(dir).with_context(|| format!("cannot create {dir:?}"))?;
     }
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
 
     let queue = Mutex::new(options.store.iter().enumerate());
     let next = || queue.lock().ok()?.next();
     let job = || -> Vec<_> {
-        let run = |(index, &subject)| (index, try_out(Plan { subject, seed, steady }, Duration::from_secs(seconds)));
+        let run = |(index, &subject)| {
+            (
+                index,
+                try_out(
+                    Plan {
+                        subject,
+                        seed,
+                        steady,
+                    },
+                    Duration::from_secs(seconds),
+                    options.keep.as_deref(),
+                ),
+            )
+        };
         std::iter::from_fn(next).map(run).collect()
     };
     let mut tallies: Vec<_> = thread::scope(|scope| {
-        let jobs: Vec<_> = (0..options.jobs.get().min(options.store.len())).map(|_| scope.spawn(job)).collect();
-        jobs.into_iter().flat_map(|job| job.join().expect("a checker panicked")).collect()
+        let jobs: Vec<_> = (0..options.jobs.get().min(options.store.len()))
+            .map(|_| scope.spawn(job))
+            .collect();
+        jobs.into_iter()
+            .flat_map(|job| job.join().expect("a checker panicked"))
+            .collect()
     });
     tallies.sort_by_key(|(index, _)| *index);
     let tallies: Vec<_> = tallies.into_iter().map(|(_, tally)| tally).collect();
     print!("{}", report::summary(&tallies));
-    Ok(if tallies.iter().all(Tally::passed) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if tallies.iter().all(Tally::passed) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 /// Runs rounds, each with the next seed, until the time is used up.
-fn try_out(mut plan: Plan, time: Duration) -> Tally {
+fn try_out(mut plan: Plan, time: Duration, keep: Option<&Path>) -> Tally {
     let mut tally = Tally::new(plan.subject);
     loop {
         let left = time.saturating_sub(tally.worked);
-        let has_more_to_catch = plan.subject == Subject::Recipes && !tally.passed() && tally.rounds < RECIPE_ROUNDS;
+        let has_more_to_catch =
+            plan.subject == Subject::Recipes && !tally.passed() && tally.rounds < RECIPE_ROUNDS;
         if left.is_zero() && !has_more_to_catch {
             return tally;
         }
         // The test kit panics when a server does not do as it is told.
         let round = std::panic::catch_unwind(|| round::run(plan, left));
-        match round.unwrap_or(Err(anyhow!("see the panic above"))) {
+        let round = round
+            .unwrap_or(Err(anyhow!("see the panic above")))
+            .and_then(|round| {
+                if let Some(dir) = keep {
+                    let file = dir.join(format!("{}-{}.txt", plan.subject, plan.seed));
+                    fs::write(file, round.0.to_string()).context("cannot keep the history")?;
+                }
+                Ok(round)
+            });
+        match round {
             Ok((history, worked)) => {
                 let verdict = check::check(&history, plan, worked.as_secs());
                 print!("{}", tally.add(plan, &history, &verdict, worked));
             }
             Err(error) => {
                 let again = report::repeat_with(plan, left);
-                print!("{}, seed {}: the round broke down: {error:#}\n{again}", plan.subject, plan.seed);
+                print!(
+                    "{}, seed {}: the round broke down: {error:#}\n{again}",
+                    plan.subject, plan.seed
+                );
                 tally.broke_down = true;
                 return tally;
             }

@@ -80,7 +80,11 @@ impl Plan {
     }
 
     pub fn url_options(self) -> &'static str {
-        if self.waits_for_replica() { "replicas=1" } else { "" }
+        if self.waits_for_replica() {
+            "replicas=1"
+        } else {
+            ""
+        }
     }
 
     pub fn start_store(self) -> Store {

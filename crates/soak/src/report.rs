@@ -18,10 +18,22 @@ const AFTERMATH: Duration = Duration::from_secs(3);
 
 /// Each recipe, and the rule that it must be caught breaking.
 const RECIPES: [(Workload, Rule, &str); 4] = [
-    (Workload::PlainDel, Rule::Exclusion, "SET NX with a plain DEL"),
-    (Workload::NoFence, Rule::Linearizable, "a lock with no fencing"),
+    (
+        Workload::PlainDel,
+        Rule::Exclusion,
+        "SET NX with a plain DEL",
+    ),
+    (
+        Workload::NoFence,
+        Rule::Linearizable,
+        "a lock with no fencing",
+    ),
     (Workload::ResentDecr, Rule::Conservation, "a resent DECRBY"),
-    (Workload::SharedWatch, Rule::Linearizable, "WATCH on a shared connection"),
+    (
+        Workload::SharedWatch,
+        Rule::Linearizable,
+        "WATCH on a shared connection",
+    ),
 ];
 
 /// What the rounds of one subject came to.
@@ -63,7 +75,13 @@ impl Tally {
     }
 
     /// Counts a round, and describes how it went.
-    pub fn add(&mut self, plan: Plan, history: &History, verdict: &Verdict, worked: Duration) -> String {
+    pub fn add(
+        &mut self,
+        plan: Plan,
+        history: &History,
+        verdict: &Verdict,
+        worked: Duration,
+    ) -> String {
         self.rounds += 1;
         self.worked += worked;
         self.allowed_overlaps += verdict.allowed_overlaps;
@@ -81,9 +99,17 @@ impl Tally {
         }
         let mut trends = trends(history);
         trends.sort_by_key(|trend| trend.late.saturating_sub(trend.early));
-        self.gauges.extend(trends.iter().map(|trend| (trend.gauge, (trend.early, trend.late))));
+        self.gauges.extend(
+            trends
+                .iter()
+                .map(|trend| (trend.gauge, (trend.early, trend.late))),
+        );
 
-        let (calls, faults, found) = (history.calls.len(), history.faults.len(), verdict.violations.len());
+        let (calls, faults, found) = (
+            history.calls.len(),
+            history.faults.len(),
+            verdict.violations.len(),
+        );
         let mut text = format!(
             "{}, seed {}: {} s, {calls} calls, {faults} faults, {found} violations\n",
             plan.subject,
@@ -96,7 +122,12 @@ impl Tally {
         } else if found > 0 {
             let mut shown: BTreeMap<Rule, usize> = BTreeMap::new();
             for violation in &verdict.violations {
-                if *shown.entry(violation.rule).and_modify(|count| *count += 1).or_default() < SHOWN_OF_A_RULE {
+                if *shown
+                    .entry(violation.rule)
+                    .and_modify(|count| *count += 1)
+                    .or_default()
+                    < SHOWN_OF_A_RULE
+                {
                     text += &describe(violation, history);
                 }
             }
@@ -109,9 +140,18 @@ impl Tally {
     fn catch(&mut self, history: &History, verdict: &Verdict) -> String {
         let mut text = String::new();
         for (workload, rule, name) in RECIPES {
-            let is_its = |violation: &&Violation| violation.rule == rule && violation.calls.iter().any(|call| call.workload == workload);
+            let is_its = |violation: &&Violation| {
+                violation.rule == rule
+                    && violation.calls.iter().any(|call| call.workload == workload)
+            };
             for violation in verdict.violations.iter().filter(is_its) {
-                if *self.caught.entry(workload).and_modify(|count| *count += 1).or_insert(1) == 1 {
+                if *self
+                    .caught
+                    .entry(workload)
+                    .and_modify(|count| *count += 1)
+                    .or_insert(1)
+                    == 1
+                {
                     text += &format!("  Caught: {name}\n{}", describe(violation, history));
                 }
             }
@@ -129,8 +169,14 @@ impl Tally {
 }
 
 pub fn repeat_with(plan: Plan, worked: Duration) -> String {
-    let (steady, seconds) = (if plan.steady { " --steady" } else { "" }, worked.as_secs() + 1);
-    format!("  Again: scripts/soak --store {} --seed {} --seconds {seconds}{steady}\n", plan.subject, plan.seed)
+    let (steady, seconds) = (
+        if plan.steady { " --steady" } else { "" },
+        worked.as_secs() + 1,
+    );
+    format!(
+        "  Again: scripts/soak --store {} --seed {} --seconds {seconds}{steady}\n",
+        plan.subject, plan.seed
+    )
 }
 
 /// The calls that show a violation, and the faults around them.
@@ -138,21 +184,37 @@ fn describe(violation: &Violation, history: &History) -> String {
     let mut text = format!("  {:?}: {}\n", violation.rule, violation.what);
     for struck in &history.faults {
         let (start, end) = (*struck.during.start(), *struck.during.end());
-        let is_near = violation.calls.iter().any(|call| call.meets(&(start..=end + AFTERMATH)));
-        if is_near || (violation.calls.is_empty() && history.faults.last().is_some_and(|last| last.during == struck.during)) {
-            let _ = writeln!(text, "    {start} fault {:?} ({}) until {end}", struck.fault, struck.target);
+        let is_near = violation
+            .calls
+            .iter()
+            .any(|call| call.meets(&(start..=end + AFTERMATH)));
+        if is_near
+            || (violation.calls.is_empty()
+                && history
+                    .faults
+                    .last()
+                    .is_some_and(|last| last.during == struck.during))
+        {
+            let _ = writeln!(text, "    {struck}");
         }
     }
     for call in &violation.calls {
-        let _ = writeln!(text, "    {call} [{:?}]", call.workload);
+        let _ = writeln!(text, "    {call}");
     }
     text
 }
 
 fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
-    table.load_style(presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
-    if table.is_empty() { String::new() } else { format!("\n{table}\n") }
+    table
+        .load_style(presets::ASCII_MARKDOWN)
+        .set_header(header)
+        .add_rows(rows);
+    if table.is_empty() {
+        String::new()
+    } else {
+        format!("\n{table}\n")
+    }
 }
 
 pub fn summary(tallies: &[Tally]) -> String {
@@ -169,31 +231,88 @@ pub fn summary(tallies: &[Tally]) -> String {
             tally.violations,
         ];
         let result = if tally.passed() { "passed" } else { "FAILED" };
-        [&[tally.subject.to_string()][..], &counts.map(|count| count.to_string()), &[result.into()]].concat()
+        [
+            &[tally.subject.to_string()][..],
+            &counts.map(|count| count.to_string()),
+            &[result.into()],
+        ]
+        .concat()
     };
-    let header = ["Store", "Seconds", "Seeds", "Calls", "Answered", "Unknown", "Cancelled", "Faults", "Allowed overlaps", "Violations", "Result"];
+    let header = [
+        "Store",
+        "Seconds",
+        "Seeds",
+        "Calls",
+        "Answered",
+        "Unknown",
+        "Cancelled",
+        "Faults",
+        "Allowed overlaps",
+        "Violations",
+        "Result",
+    ];
     let mut text = table(&header, tallies.iter().map(row));
 
-    let recipes = tallies.iter().filter(|tally| tally.subject == Subject::Recipes).flat_map(|tally| {
-        RECIPES.map(|(workload, _, name)| {
-            let caught = tally.caught.get(&workload).map_or("NOT CAUGHT".into(), usize::to_string);
-            vec![name.into(), tally.calls.get(&workload).unwrap_or(&0).to_string(), caught]
-        })
-    });
+    let recipes = tallies
+        .iter()
+        .filter(|tally| tally.subject == Subject::Recipes)
+        .flat_map(|tally| {
+            RECIPES.map(|(workload, _, name)| {
+                let caught = tally
+                    .caught
+                    .get(&workload)
+                    .map_or("NOT CAUGHT".into(), usize::to_string);
+                vec![
+                    name.into(),
+                    tally.calls.get(&workload).unwrap_or(&0).to_string(),
+                    caught,
+                ]
+            })
+        });
     text += &table(&["Recipe", "Calls", "Violations"], recipes);
 
-    let gauges = tallies.iter().filter(|tally| !tally.gauges.is_empty()).map(|tally| {
-        let change = |gauge| tally.gauges.get(&gauge).map_or("not measured".into(), |(early, late)| format!("{early} to {late}"));
-        let changes = [Gauge::MemoryKb, Gauge::Tasks, Gauge::Descriptors, Gauge::StoreKeys].map(change);
-        [&[tally.subject.to_string()][..], &changes].concat()
-    });
-    text += &table(&["Store", "Memory, kB", "Tasks", "Connections and files", "Store keys"], gauges);
+    let gauges = tallies
+        .iter()
+        .filter(|tally| !tally.gauges.is_empty())
+        .map(|tally| {
+            let change = |gauge| {
+                tally
+                    .gauges
+                    .get(&gauge)
+                    .map_or("not measured".into(), |(early, late)| {
+                        format!("{early} to {late}")
+                    })
+            };
+            let changes = [
+                Gauge::MemoryKb,
+                Gauge::Tasks,
+                Gauge::Descriptors,
+                Gauge::StoreKeys,
+            ]
+            .map(change);
+            [&[tally.subject.to_string()][..], &changes].concat()
+        });
+    text += &table(
+        &[
+            "Store",
+            "Memory, kB",
+            "Tasks",
+            "Connections and files",
+            "Store keys",
+        ],
+        gauges,
+    );
 
     let mut faults: BTreeMap<Fault, usize> = BTreeMap::new();
     for (fault, count) in tallies.iter().flat_map(|tally| &tally.faults) {
         *faults.entry(*fault).or_default() += count;
     }
-    text + &table(&["Fault", "Times"], faults.iter().map(|(fault, count)| vec![format!("{fault:?}"), count.to_string()]))
+    text + &table(
+        &["Fault", "Times"],
+        faults
+            .iter()
+            .map(|(fault, count)| vec![format!("{fault:?}"), count.to_string()]),
+    )
 }
 
 #[cfg(test)]
@@ -203,10 +322,26 @@ mod tests {
 
     fn after_one_violation(subject: Subject) -> (Tally, String) {
         let call = Call::new(CallId(2, 17), Time(0), Workload::ResentDecr, Op::Take);
-        let violation = Violation { rule: Rule::Conservation, what: "a unit is gone".into(), calls: vec![call] };
-        let verdict = Verdict { violations: vec![violation], allowed_overlaps: 0 };
+        let violation = Violation {
+            rule: Rule::Conservation,
+            what: "a unit is gone".into(),
+            calls: vec![call],
+        };
+        let verdict = Verdict {
+            violations: vec![violation],
+            allowed_overlaps: 0,
+        };
         let mut tally = Tally::new(subject);
-        let text = tally.add(Plan { subject, seed: 41, steady: false }, &History::default(), &verdict, Duration::ZERO);
+        let text = tally.add(
+            Plan {
+                subject,
+                seed: 41,
+                steady: false,
+            },
+            &History::default(),
+            &verdict,
+            Duration::ZERO,
+        );
         (tally, text)
     }
 
@@ -214,7 +349,10 @@ mod tests {
     fn a_violation_fails_a_store_and_shows_its_seed_and_calls() {
         let (tally, text) = after_one_violation(Subject::Mysql);
         assert!(!tally.passed());
-        assert!(text.contains("call 2.17 Take") && text.contains("--store mysql --seed 41"), "{text}");
+        assert!(
+            text.contains("call 2.17 ResentDecr Take") && text.contains("--store mysql --seed 41"),
+            "{text}"
+        );
     }
 
     #[test]

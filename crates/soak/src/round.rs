@@ -22,7 +22,12 @@ const COUNT_KEYS_EVERY: Duration = Duration::from_secs(5);
 /// Runs until the schedule or the time is used up. Gives the history, and how long the clients worked.
 pub fn run(plan: Plan, time: Duration) -> Result<(History, Duration)> {
     let (store, vault, log) = (plan.start_store(), Server::redis(&[]), Log::default());
-    let brief = Brief { plan, client: 0, store_url: store.url_with(plan.url_options()), vault_url: vault.url() };
+    let brief = Brief {
+        plan,
+        client: 0,
+        store_url: store.url_with(plan.url_options()),
+        vault_url: vault.url(),
+    };
     let recorder = Recorder::new(0, {
         let log = log.clone();
         move |event| log.lock().record(0, event)
@@ -30,7 +35,9 @@ pub fn run(plan: Plan, time: Duration) -> Result<(History, Duration)> {
     let mut topology = Topology::of(&store);
     as_client(&brief, &recorder, async |context| {
         for workload in Workload::all_for(plan.subject) {
-            let prepared = workload.prepare(&mut Worker::new(context, workload, fastrand::Rng::new())).await;
+            let prepared = workload
+                .prepare(&mut Worker::new(context, workload, fastrand::Rng::new()))
+                .await;
             prepared.map_err(|miss| anyhow!("cannot prepare {workload:?}: {miss:?}"))?;
         }
         Ok(())
@@ -50,14 +57,17 @@ pub fn run(plan: Plan, time: Duration) -> Result<(History, Duration)> {
     let is_idle = |client| log.lock().idle.contains_key(client);
     wait(RECOVERY, || clients.iter().all(is_idle));
     for client in clients.iter().filter(|client| !is_idle(client)) {
-        log.lock().record(*client, Event::Crashed("it did not finish its work".into()));
+        log.lock()
+            .record(*client, Event::Crashed("it did not finish its work".into()));
     }
     // The tickets of killed clients and of lost releases run out.
     sleep(LEASE + LEASE / 4);
     let leftovers = as_client(&brief, &recorder, async |context| {
         let leftovers = inspect::leftovers(plan, &store, &context.client).await?;
         for workload in Workload::all_for(plan.subject) {
-            workload.conclude(&mut Worker::new(context, workload, fastrand::Rng::new())).await;
+            workload
+                .conclude(&mut Worker::new(context, workload, fastrand::Rng::new()))
+                .await;
         }
         Ok(leftovers)
     })?;
@@ -69,20 +79,41 @@ pub fn run(plan: Plan, time: Duration) -> Result<(History, Duration)> {
     Ok((history, worked))
 }
 
-fn as_client<T>(brief: &Brief, recorder: &Recorder, work: impl AsyncFnOnce(&Context) -> Result<T>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+fn as_client<T>(
+    brief: &Brief,
+    recorder: &Recorder,
+    work: impl AsyncFnOnce(&Context) -> Result<T>,
+) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     runtime.block_on(async { work(&Context::connect(brief, recorder).await?).await })
 }
 
 /// After each blow, waits until every client has got on with every workload.
-fn torment(plan: Plan, store: &Store, topology: &mut Topology, fleet: &mut Fleet, log: &Log, end: Time) -> Result<()> {
+fn torment(
+    plan: Plan,
+    store: &Store,
+    topology: &mut Topology,
+    fleet: &mut Fleet,
+    log: &Log,
+    end: Time,
+) -> Result<()> {
     for seat in fleet.seats.iter().filter(|seat| seat.skew_s != 0) {
         let (target, now) = (format!("one client, by {} s", seat.skew_s), Time::now());
-        log.lock().faults.push(Struck { fault: Fault::WrongWallClock, target, during: now..=now, effect: Effect::None });
+        log.lock().faults.push(Struck {
+            fault: Fault::WrongWallClock,
+            target,
+            during: now..=now,
+            effect: Effect::None,
+        });
     }
     let recover = |fleet: &Fleet| {
         let began = Time::now();
-        let calm = || Calm { during: began..=Time::now(), clients: fleet.clients() };
+        let calm = || Calm {
+            during: began..=Time::now(),
+            clients: fleet.clients(),
+        };
         let resumed = wait(RECOVERY, || stalled(&log.lock(), plan, &calm()).is_empty());
         log.lock().calms.push(calm());
         resumed
@@ -103,7 +134,8 @@ fn watch(store: &Store, log: &Log, end: Time) {
     while Time::now() < end {
         sleep(COUNT_KEYS_EVERY);
         let keys = inspect::count_keys(store);
-        log.lock().record(0, Event::Measured(Gauge::StoreKeys, keys));
+        log.lock()
+            .record(0, Event::Measured(Gauge::StoreKeys, keys));
     }
 }
 

@@ -4,7 +4,10 @@
 use std::process::{Command, Output};
 
 fn soak(arguments: &[&str]) -> (Output, String) {
-    let output = Command::new(env!("CARGO_BIN_EXE_soak")).args(arguments).output().unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_soak"))
+        .args(arguments)
+        .output()
+        .unwrap();
     let text = String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned();
     (output, text)
 }
@@ -40,8 +43,17 @@ trials!(
 #[test]
 fn each_textbook_recipe_is_caught() {
     let text = passes("recipes", "1");
-    for recipe in ["plain DEL", "no fencing", "resent DECRBY", "shared connection"] {
-        assert!(text.lines().any(|line| line.contains("Caught") && line.contains(recipe)), "{text}");
+    for recipe in [
+        "plain DEL",
+        "no fencing",
+        "resent DECRBY",
+        "shared connection",
+    ] {
+        assert!(
+            text.lines()
+                .any(|line| line.contains("Caught") && line.contains(recipe)),
+            "{text}"
+        );
     }
 }
 

@@ -8,19 +8,30 @@ use crate::workload::Workload;
 
 pub fn call(id: u32, time: Range<u64>, op: Op, answer: Answer) -> Call {
     let call = Call::new(CallId(0, id), Time(time.start), Workload::Register, op);
-    Call { ended: Time(time.end), outcome: Ok(answer), ..call }
+    Call {
+        ended: Time(time.end),
+        outcome: Ok(answer),
+        ..call
+    }
 }
 
 /// A lease that is granted at once, and promised for all of `time`.
 pub fn hold(id: u32, mode: Mode, time: Range<u64>, token: u64) -> Call {
-    let op = Op::Acquire { names: vec!["job".into()], mode };
+    let op = Op::Acquire {
+        names: vec!["job".into()],
+        mode,
+    };
     let mut call = call(id, time.start..time.start, op, Answer::Granted(vec![token]));
-    call.notes.push((call.ended, Note::ValidUntil(Time(time.end))));
+    call.notes
+        .push((call.ended, Note::ValidUntil(Time(time.end))));
     call
 }
 
 fn version((count, writer): (u64, u32)) -> Version {
-    Version { count, writer: CallId(0, writer) }
+    Version {
+        count,
+        writer: CallId(0, writer),
+    }
 }
 
 pub fn increment(id: u32, time: Range<u64>, saw: (u64, u32)) -> Call {
@@ -34,15 +45,24 @@ pub fn read(id: u32, time: Range<u64>, got: (u64, u32)) -> Call {
 }
 
 pub fn unknown(call: Call) -> Call {
-    Call { outcome: Err(Miss::Unknown(String::new())), ..call }
+    Call {
+        outcome: Err(Miss::Unknown(String::new())),
+        ..call
+    }
 }
 
 pub fn failed(call: Call) -> Call {
-    Call { outcome: Err(Miss::Failed(String::new())), ..call }
+    Call {
+        outcome: Err(Miss::Failed(String::new())),
+        ..call
+    }
 }
 
 pub fn history(calls: &[Call]) -> History {
-    History { calls: calls.iter().map(|call| (call.id, call.clone())).collect(), ..History::default() }
+    History {
+        calls: calls.iter().map(|call| (call.id, call.clone())).collect(),
+        ..History::default()
+    }
 }
 
 pub fn rules(violations: Vec<Violation>) -> Vec<Rule> {

@@ -23,10 +23,14 @@ fn is_work(call: &Call) -> bool {
 pub fn stalled(history: &History, plan: Plan, calm: &Calm) -> Vec<(u32, Workload)> {
     let mut stalled = Vec::new();
     for &client in &calm.clients {
-        let since = history.calls_of(client).take_while(|call| call.began >= *calm.during.start());
+        let since = history
+            .calls_of(client)
+            .take_while(|call| call.began >= *calm.during.start());
         let done = since.filter(|call| is_work(call) && call.ended <= *calm.during.end());
         let done: BTreeSet<_> = done.map(|call| call.workload).collect();
-        let idle = Workload::all_for(plan.subject).into_iter().filter(|workload| !done.contains(workload));
+        let idle = Workload::all_for(plan.subject)
+            .into_iter()
+            .filter(|workload| !done.contains(workload));
         stalled.extend(idle.map(|workload| (client, workload)));
     }
     stalled
@@ -37,23 +41,39 @@ pub(super) fn progress(history: &History, plan: Plan, worked_s: u64) -> Vec<Viol
     for calm in &history.calms {
         for (client, workload) in stalled(history, plan, calm) {
             let (start, end) = (calm.during.start(), calm.during.end());
-            let what = format!("client {client} did no work on {workload:?} from {start} to {end}, with no fault");
-            let tried = history.calls_of(client).filter(|call| call.workload == workload && call.began < *end);
+            let what = format!(
+                "client {client} did no work on {workload:?} from {start} to {end}, with no fault"
+            );
+            let tried = history
+                .calls_of(client)
+                .filter(|call| call.workload == workload && call.began < *end);
             found.push(Violation::new(Rule::Progress, what, tried.take(3)));
         }
     }
     let enough = 5 + worked_s as usize / 2;
     for workload in Workload::all_for(plan.subject) {
-        let is_refusal = |call: &&Call| call.outcome == Ok(Answer::TurnedAway) && workload != Workload::Seats;
-        let calls = history.calls.values().filter(|call| call.workload == workload);
-        let done = calls.filter(|call| is_work(call) && !is_refusal(call)).count();
+        let is_refusal =
+            |call: &&Call| call.outcome == Ok(Answer::TurnedAway) && workload != Workload::Seats;
+        let calls = history
+            .calls
+            .values()
+            .filter(|call| call.workload == workload);
+        let done = calls
+            .filter(|call| is_work(call) && !is_refusal(call))
+            .count();
         if done < enough {
-            let what = format!("too little succeeded to show anything: {done} calls of {workload:?}, and {enough} are needed");
+            let what = format!(
+                "too little succeeded to show anything: {done} calls of {workload:?}, and {enough} are needed"
+            );
             found.push(Violation::new(Rule::Progress, what, []));
         }
     }
     for call in history.calls_of(0).filter(|call| call.outcome.is_err()) {
-        found.push(Violation::new(Rule::Progress, "the data could not be read at the end", [call]));
+        found.push(Violation::new(
+            Rule::Progress,
+            "the data could not be read at the end",
+            [call],
+        ));
     }
     found
 }
@@ -61,19 +81,33 @@ pub(super) fn progress(history: &History, plan: Plan, worked_s: u64) -> Vec<Viol
 /// After a loss of data, a counter or a sale may be missing.
 pub(super) fn surprises(history: &History, first_loss: Option<Time>) -> Vec<Violation> {
     let is_surprise = |call: &&Call| match &call.outcome {
-        Err(Miss::Unexpected(error)) => !(error.starts_with("NotFound") && first_loss.is_some_and(|loss| call.ended > loss)),
+        Err(Miss::Unexpected(error)) => {
+            !(error.starts_with("NotFound") && first_loss.is_some_and(|loss| call.ended > loss))
+        }
         _ => false,
     };
     let errors = history.calls.values().filter(is_surprise);
-    let errors = errors.map(|call| Violation::new(Rule::NoSurprise, "an error that no fault explains", [call]));
-    errors.chain(history.crashes.iter().map(|crash| Violation::new(Rule::NoSurprise, crash, []))).collect()
+    let errors = errors
+        .map(|call| Violation::new(Rule::NoSurprise, "an error that no fault explains", [call]));
+    errors
+        .chain(
+            history
+                .crashes
+                .iter()
+                .map(|crash| Violation::new(Rule::NoSurprise, crash, [])),
+        )
+        .collect()
 }
 
 pub(super) fn leftovers(history: &History) -> Vec<Violation> {
-    let busy = history.idle.iter().filter(|(_, tasks)| **tasks > IDLE_TASKS);
+    let busy = history
+        .idle
+        .iter()
+        .filter(|(_, tasks)| **tasks > IDLE_TASKS);
     let tasks = busy.map(|(client, tasks)| format!("{tasks} tasks in client {client}"));
     let left = history.leftovers.iter().cloned().chain(tasks);
-    left.map(|thing| Violation::new(Rule::NothingLeft, format!("left at the end: {thing}"), [])).collect()
+    left.map(|thing| Violation::new(Rule::NothingLeft, format!("left at the end: {thing}"), []))
+        .collect()
 }
 
 /// A gauge's medians in the second and the last quarter of a run. The first is for warming up.
@@ -87,27 +121,48 @@ pub struct Trend {
 pub fn trends(history: &History) -> Vec<Trend> {
     let trend = |(&(gauge, client), values): (_, &Vec<u64>)| {
         let median = |quarter: usize| {
-            let mut part = values[values.len() * quarter / 4..values.len() * (quarter + 1) / 4].to_vec();
+            let mut part =
+                values[values.len() * quarter / 4..values.len() * (quarter + 1) / 4].to_vec();
             part.sort_unstable();
             part.get(part.len() / 2).copied()
         };
-        Some(Trend { gauge, client, early: median(1)?, late: median(3)? })
+        Some(Trend {
+            gauge,
+            client,
+            early: median(1)?,
+            late: median(3)?,
+        })
     };
     history.gauges.iter().filter_map(trend).collect()
 }
 
 pub(super) fn growth(history: &History) -> Vec<Violation> {
-    let grows = |Trend { gauge, early, late, .. }: &Trend| match gauge {
+    let grows = |Trend {
+                     gauge, early, late, ..
+                 }: &Trend| match gauge {
         Gauge::MemoryKb => *late > early + 256,
         // Pools fill up to their limits as bursts come.
         Gauge::Tasks | Gauge::Descriptors => *late > early + 6,
         // Receipts and tokens stay for a minute, so their number follows the rate of calls.
         Gauge::StoreKeys => *late > early + early / 5 + 20,
     };
-    let describe = |Trend { gauge, client, early, late }| {
-        Violation::new(Rule::Flat, format!("{gauge:?} of client {client} grew from {early} to {late}"), [])
+    let describe = |Trend {
+                        gauge,
+                        client,
+                        early,
+                        late,
+                    }| {
+        Violation::new(
+            Rule::Flat,
+            format!("{gauge:?} of client {client} grew from {early} to {late}"),
+            [],
+        )
     };
-    trends(history).into_iter().filter(grows).map(describe).collect()
+    trends(history)
+        .into_iter()
+        .filter(grows)
+        .map(describe)
+        .collect()
 }
 
 #[cfg(test)]
@@ -117,7 +172,11 @@ mod tests {
     use crate::history::{CallId, Mode};
     use crate::plan::Subject;
 
-    const PLAN: Plan = Plan { subject: Subject::Redlock, seed: 0, steady: false };
+    const PLAN: Plan = Plan {
+        subject: Subject::Redlock,
+        seed: 0,
+        steady: false,
+    };
 
     /// Client 1 does each workload at each of the times from 1 to `steps`.
     fn busy(steps: u32) -> History {
@@ -128,7 +187,11 @@ mod tests {
                     Workload::Names => hold(0, Mode::Exclusive, at..at, at),
                     _ => increment(0, at..at, (0, 0)),
                 };
-                calls.push(Call { id: CallId(1, calls.len() as u32), workload, ..call });
+                calls.push(Call {
+                    id: CallId(1, calls.len() as u32),
+                    workload,
+                    ..call
+                });
             }
         }
         history(&calls)
@@ -138,13 +201,19 @@ mod tests {
     fn a_run_in_which_too_little_succeeded_fails() {
         assert_eq!(rules(progress(&busy(10), PLAN, 10)), []);
         assert_eq!(rules(progress(&busy(10), PLAN, 60)), [Rule::Progress]);
-        assert_eq!(rules(progress(&History::default(), PLAN, 0)), [Rule::Progress]);
+        assert_eq!(
+            rules(progress(&History::default(), PLAN, 0)),
+            [Rule::Progress]
+        );
     }
 
     #[test]
     fn a_client_that_does_not_resume_is_caught() {
         let with = |start, clients: &[u32]| {
-            let calms = vec![Calm { during: Time(start)..=Time(20), clients: clients.into() }];
+            let calms = vec![Calm {
+                during: Time(start)..=Time(20),
+                clients: clients.into(),
+            }];
             rules(progress(&History { calms, ..busy(10) }, PLAN, 0))
         };
         assert_eq!(with(10, &[1]), []);
@@ -155,22 +224,42 @@ mod tests {
     #[test]
     fn missing_data_is_a_surprise_unless_it_was_lost() {
         let outcome = Err(Miss::Unexpected("NotFound: no such sale".into()));
-        let history = history(&[Call { outcome, ..read(1, 5..6, (0, 0)) }]);
+        let history = history(&[Call {
+            outcome,
+            ..read(1, 5..6, (0, 0))
+        }]);
         assert_eq!(rules(surprises(&history, None)), [Rule::NoSurprise]);
-        assert_eq!(rules(surprises(&history, Some(Time(7)))), [Rule::NoSurprise]);
+        assert_eq!(
+            rules(surprises(&history, Some(Time(7)))),
+            [Rule::NoSurprise]
+        );
         assert_eq!(rules(surprises(&history, Some(Time(4)))), []);
     }
 
     #[test]
     fn a_leftover_ticket_or_task_is_caught() {
-        let ticket = History { leftovers: vec!["a ticket".into()], ..History::default() };
-        let tasks = History { idle: [(1, IDLE_TASKS + 1)].into(), ..History::default() };
-        assert_eq!([ticket, tasks].map(|history| rules(leftovers(&history))), [[Rule::NothingLeft]; 2]);
+        let ticket = History {
+            leftovers: vec!["a ticket".into()],
+            ..History::default()
+        };
+        let tasks = History {
+            idle: [(1, IDLE_TASKS + 1)].into(),
+            ..History::default()
+        };
+        assert_eq!(
+            [ticket, tasks].map(|history| rules(leftovers(&history))),
+            [[Rule::NothingLeft]; 2]
+        );
     }
 
     #[test]
     fn a_gauge_may_warm_up_and_may_not_go_on_growing() {
-        let with = |values: Vec<u64>| rules(growth(&History { gauges: [((Gauge::Tasks, 1), values)].into(), ..History::default() }));
+        let with = |values: Vec<u64>| {
+            rules(growth(&History {
+                gauges: [((Gauge::Tasks, 1), values)].into(),
+                ..History::default()
+            }))
+        };
         assert_eq!(with((0..100).map(|second| second.min(20)).collect()), []);
         assert_eq!(with((0..100).collect()), [Rule::Flat]);
     }

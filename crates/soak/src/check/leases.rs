@@ -16,14 +16,22 @@ struct Grant<'a> {
 fn grants<'a>(calls: &[&'a Call]) -> BTreeMap<&'a str, Vec<Grant<'a>>> {
     let mut locks: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for &call in calls {
-        if let (Op::Acquire { names, mode }, Ok(Answer::Granted(tokens))) = (&call.op, &call.outcome) {
+        if let (Op::Acquire { names, mode }, Ok(Answer::Granted(tokens))) =
+            (&call.op, &call.outcome)
+        {
             for (index, name) in names.iter().enumerate() {
-                let grant = Grant { call, mode: *mode, token: tokens.get(index).copied() };
+                let grant = Grant {
+                    call,
+                    mode: *mode,
+                    token: tokens.get(index).copied(),
+                };
                 locks.entry(&**name).or_default().push(grant);
             }
         }
     }
-    locks.values_mut().for_each(|grants| grants.sort_by_key(|grant| grant.call.ended));
+    locks
+        .values_mut()
+        .for_each(|grants| grants.sort_by_key(|grant| grant.call.ended));
     locks
 }
 
@@ -32,9 +40,19 @@ fn is_valid(grant: &&Grant) -> bool {
 }
 
 fn go_together(modes: &[Mode]) -> bool {
-    let taken = |mode: &Mode| if let Mode::Permits { take, .. } = mode { Some(*take) } else { None };
+    let taken = |mode: &Mode| {
+        if let Mode::Permits { take, .. } = mode {
+            Some(*take)
+        } else {
+            None
+        }
+    };
     match modes {
-        [Mode::Permits { of, .. }, ..] => modes.iter().map(taken).sum::<Option<u32>>().is_some_and(|sum| sum <= *of),
+        [Mode::Permits { of, .. }, ..] => modes
+            .iter()
+            .map(taken)
+            .sum::<Option<u32>>()
+            .is_some_and(|sum| sum <= *of),
         [_] => true,
         _ => modes.iter().all(|mode| *mode == Mode::Shared),
     }
@@ -51,7 +69,11 @@ pub(super) fn exclusion(calls: &[&Call]) -> Vec<Violation> {
             holders.push(grant);
             if !go_together(&holders.iter().map(|holder| holder.mode).collect::<Vec<_>>()) {
                 let what = format!("these held lock {name:?} at once, at {}", grant.call.ended);
-                found.push(Violation::new(Rule::Exclusion, what, holders.iter().map(|holder| holder.call)));
+                found.push(Violation::new(
+                    Rule::Exclusion,
+                    what,
+                    holders.iter().map(|holder| holder.call),
+                ));
             }
         }
     }
@@ -63,19 +85,30 @@ pub(super) fn exclusion(calls: &[&Call]) -> Vec<Violation> {
 pub(super) fn tokens(calls: &[&Call]) -> Vec<Violation> {
     let mut found = Vec::new();
     for (name, grants) in grants(calls) {
-        let tokens: Vec<_> = grants.iter().filter_map(|grant| Some((grant.call, grant.token?))).collect();
+        let tokens: Vec<_> = grants
+            .iter()
+            .filter_map(|grant| Some((grant.call, grant.token?)))
+            .collect();
         let mut given = HashMap::new();
-        let mut pairs: Vec<_> = tokens.iter().filter_map(|(call, token)| Some([given.insert(*token, *call)?, *call])).collect();
+        let mut pairs: Vec<_> = tokens
+            .iter()
+            .filter_map(|(call, token)| Some([given.insert(*token, *call)?, *call]))
+            .collect();
         pairs.extend(backwards(tokens));
         let valid: Vec<_> = grants.iter().filter(is_valid).collect();
         for [first, next] in valid.array_windows() {
-            let take_turns = !go_together(&[first.mode, next.mode]) && first.call.held_until() <= next.call.ended;
+            let take_turns = !go_together(&[first.mode, next.mode])
+                && first.call.held_until() <= next.call.ended;
             if take_turns && first.token > next.token {
                 pairs.push([first.call, next.call]);
             }
         }
         let what = format!("a later grant of lock {name:?} has no greater token");
-        found.extend(pairs.into_iter().map(|pair| Violation::new(Rule::TokensGrow, &what, pair)));
+        found.extend(
+            pairs
+                .into_iter()
+                .map(|pair| Violation::new(Rule::TokensGrow, &what, pair)),
+        );
     }
     found
 }
@@ -89,7 +122,12 @@ mod tests {
 
     #[test]
     fn a_writer_goes_with_nobody_and_readers_go_together() {
-        let both = |first, second| judge(exclusion, &[hold(1, first, 0..10, 1), hold(2, second, 9..20, 2)]);
+        let both = |first, second| {
+            judge(
+                exclusion,
+                &[hold(1, first, 0..10, 1), hold(2, second, 9..20, 2)],
+            )
+        };
         assert_eq!(both(Exclusive, Exclusive), [Rule::Exclusion]);
         assert_eq!(both(Shared, Exclusive), [Rule::Exclusion]);
         assert_eq!(both(Exclusive, Shared), [Rule::Exclusion]);
@@ -101,7 +139,10 @@ mod tests {
         let (mut first, second) = (hold(1, Exclusive, 0..10, 1), hold(2, Exclusive, 15..20, 2));
         assert_eq!(judge(exclusion, &[first.clone(), second.clone()]), []);
         first.notes.push((Time(5), Note::ValidUntil(Time(16))));
-        assert_eq!(judge(exclusion, &[first.clone(), second.clone()]), [Rule::Exclusion]);
+        assert_eq!(
+            judge(exclusion, &[first.clone(), second.clone()]),
+            [Rule::Exclusion]
+        );
         first.notes.push((Time(14), Note::LetGo));
         assert_eq!(judge(exclusion, &[first, second]), []);
     }
@@ -110,16 +151,30 @@ mod tests {
     fn permits_add_up() {
         let take = |id, take| hold(id, Mode::Permits { take, of: 3 }, id.into()..10, id.into());
         assert_eq!(judge(exclusion, &[take(1, 2), take(2, 1)]), []);
-        assert_eq!(judge(exclusion, &[take(1, 2), take(2, 1), take(3, 1)]), [Rule::Exclusion]);
+        assert_eq!(
+            judge(exclusion, &[take(1, 2), take(2, 1), take(3, 1)]),
+            [Rule::Exclusion]
+        );
     }
 
     #[test]
     fn a_token_that_repeats_or_shrinks_is_caught() {
-        let after = |mode, token| judge(tokens, &[hold(1, mode, 0..10, 5), hold(2, mode, 11..20, token)]);
+        let after = |mode, token| {
+            judge(
+                tokens,
+                &[hold(1, mode, 0..10, 5), hold(2, mode, 11..20, token)],
+            )
+        };
         assert_eq!(after(Exclusive, 6), []);
         assert_eq!(after(Exclusive, 5), [Rule::TokensGrow]);
         assert_eq!(after(Shared, 4), [Rule::TokensGrow]);
-        let waited = Call { began: Time(0), ..hold(2, Exclusive, 11..20, 4) };
-        assert_eq!(judge(tokens, &[hold(1, Exclusive, 1..10, 5), waited]), [Rule::TokensGrow]);
+        let waited = Call {
+            began: Time(0),
+            ..hold(2, Exclusive, 11..20, 4)
+        };
+        assert_eq!(
+            judge(tokens, &[hold(1, Exclusive, 1..10, 5), waited]),
+            [Rule::TokensGrow]
+        );
     }
 }

@@ -46,10 +46,18 @@ pub struct Violation {
 }
 
 impl Violation {
-    fn new<'a>(rule: Rule, what: impl Into<String>, calls: impl IntoIterator<Item = &'a Call>) -> Self {
+    fn new<'a>(
+        rule: Rule,
+        what: impl Into<String>,
+        calls: impl IntoIterator<Item = &'a Call>,
+    ) -> Self {
         let mut calls: Vec<_> = calls.into_iter().cloned().collect();
         calls.sort_by_key(|call| call.began);
-        Self { rule, what: what.into(), calls }
+        Self {
+            rule,
+            what: what.into(),
+            calls,
+        }
     }
 }
 
@@ -72,8 +80,9 @@ pub fn check(history: &History, plan: Plan, worked_s: u64) -> Verdict {
     let meets_loss = |call: &Call| losses.iter().any(|loss| call.meets(loss));
 
     let all: Vec<_> = history.calls.values().collect();
-    let (allowed, mut found): (Vec<_>, Vec<_>) =
-        leases::exclusion(&all).into_iter().partition(|overlap| overlap.calls.iter().any(meets_loss));
+    let (allowed, mut found): (Vec<_>, Vec<_>) = leases::exclusion(&all)
+        .into_iter()
+        .partition(|overlap| overlap.calls.iter().any(meets_loss));
     found.extend(leases::tokens(&all));
 
     let mut workloads: BTreeMap<_, Vec<&Call>> = BTreeMap::new();
@@ -88,11 +97,27 @@ pub fn check(history: &History, plan: Plan, worked_s: u64) -> Verdict {
             Workload::Vault | Workload::NoFence => versions::chain(&calls),
             Workload::Mutex => versions::unfenced(&calls, &losses),
             Workload::Register | Workload::Fenced | Workload::Table => versions::chain(&kept),
-            Workload::Bank | Workload::SharedWatch => [versions::chain(&kept), counts::money(&calls)].into_iter().flatten().collect(),
-            Workload::Tickets | Workload::Seats | Workload::ResentDecr => counts::takes(&kept, counter::initial(workload)),
+            Workload::Bank | Workload::SharedWatch => {
+                [versions::chain(&kept), counts::money(&calls)]
+                    .into_iter()
+                    .flatten()
+                    .collect()
+            }
+            Workload::Tickets | Workload::Seats | Workload::ResentDecr => {
+                counts::takes(&kept, counter::initial(workload))
+            }
             Workload::Sale if plan.steady => sale::levels(&calls),
-            Workload::Sale => [sale::levels(&calls), sale::books(&calls), sale::orders(&kept)].into_iter().flatten().collect(),
-            Workload::Readers | Workload::Semaphore | Workload::Names | Workload::PlainDel => Vec::new(),
+            Workload::Sale => [
+                sale::levels(&calls),
+                sale::books(&calls),
+                sale::orders(&kept),
+            ]
+            .into_iter()
+            .flatten()
+            .collect(),
+            Workload::Readers | Workload::Semaphore | Workload::Names | Workload::PlainDel => {
+                Vec::new()
+            }
         });
     }
 
@@ -102,22 +127,34 @@ pub fn check(history: &History, plan: Plan, worked_s: u64) -> Verdict {
     if plan.steady {
         found.extend(health::growth(history));
     }
-    Verdict { violations: found, allowed_overlaps: allowed.len() }
+    Verdict {
+        violations: found,
+        allowed_overlaps: allowed.len(),
+    }
 }
 
 /// The calls whose answers the store must stand by. Those end at its first loss of data. And what
 /// is only read around a failover may be a write that no replica had, which was never acknowledged.
-fn trusted(calls: &[&Call], first_loss: Option<Time>, failovers: &[RangeInclusive<Time>]) -> Vec<Call> {
+fn trusted(
+    calls: &[&Call],
+    first_loss: Option<Time>,
+    failovers: &[RangeInclusive<Time>],
+) -> Vec<Call> {
     let end = first_loss.unwrap_or(Time::NEVER);
     let judge = |call: &&Call| {
         let mut call = (*call).clone();
         let only_reads = call.op == Op::Read || call.outcome == Ok(Answer::TurnedAway);
-        if call.ended > end || (only_reads && failovers.iter().any(|failover| call.meets(failover))) {
+        if call.ended > end || (only_reads && failovers.iter().any(|failover| call.meets(failover)))
+        {
             call.outcome = Err(Miss::Unknown("its answer is not counted".into()));
         }
         call
     };
-    calls.iter().filter(|call| call.began < end).map(judge).collect()
+    calls
+        .iter()
+        .filter(|call| call.began < end)
+        .map(judge)
+        .collect()
 }
 
 /// Pairs of calls whose positions go backwards, although the first had taken effect before the
@@ -131,7 +168,9 @@ fn backwards<'a, P: Ord + Copy>(mut calls: Vec<(&'a Call, P)>) -> Vec<[&'a Call;
     let mut pairs = Vec::new();
     for (call, position) in calls {
         while let Some(earlier) = by_end.next_if(|(earlier, _)| earlier.settled() < call.began) {
-            furthest = furthest.filter(|(_, reached)| *reached > earlier.1).or(Some(earlier));
+            furthest = furthest
+                .filter(|(_, reached)| *reached > earlier.1)
+                .or(Some(earlier));
         }
         if let Some((earlier, reached)) = furthest
             && reached > position
@@ -154,32 +193,78 @@ mod tests {
     fn broken(calls: &[Call], subject: Subject, seed: u64, effect: Effect) -> Vec<Rule> {
         let mut history = history(calls);
         let during = Time(20)..=Time(30);
-        history.faults.push(Struck { fault: Fault::Failover, target: String::new(), during, effect });
-        let mut found = rules(check(&history, Plan { subject, seed, steady: false }, 0).violations);
+        history.faults.push(Struck {
+            fault: Fault::Failover,
+            target: String::new(),
+            during,
+            effect,
+        });
+        let mut found = rules(
+            check(
+                &history,
+                Plan {
+                    subject,
+                    seed,
+                    steady: false,
+                },
+                0,
+            )
+            .violations,
+        );
         found.retain(|rule| *rule != Rule::Progress);
         found
     }
 
     #[test]
     fn an_overlap_is_allowed_only_across_a_loss_that_the_row_admits() {
-        let across = [hold(1, Mode::Exclusive, 10..40, 1), hold(2, Mode::Exclusive, 35..50, 2)];
+        let across = [
+            hold(1, Mode::Exclusive, 10..40, 1),
+            hold(2, Mode::Exclusive, 35..50, 2),
+        ];
         assert_eq!(broken(&across, Subject::Sentinel, 0, Effect::Failover), []);
         assert_eq!(broken(&across, Subject::Redis, 0, Effect::Wipe), []);
-        assert_eq!(broken(&across, Subject::Sentinel, 1, Effect::Failover), [Rule::Exclusion]);
-        assert_eq!(broken(&across, Subject::Redlock, 0, Effect::Wipe), [Rule::Exclusion]);
-        assert_eq!(broken(&across, Subject::Redis, 0, Effect::None), [Rule::Exclusion]);
-        let after = [hold(1, Mode::Exclusive, 32..40, 1), hold(2, Mode::Exclusive, 35..50, 2)];
-        assert_eq!(broken(&after, Subject::Redis, 0, Effect::Wipe), [Rule::Exclusion]);
+        assert_eq!(
+            broken(&across, Subject::Sentinel, 1, Effect::Failover),
+            [Rule::Exclusion]
+        );
+        assert_eq!(
+            broken(&across, Subject::Redlock, 0, Effect::Wipe),
+            [Rule::Exclusion]
+        );
+        assert_eq!(
+            broken(&across, Subject::Redis, 0, Effect::None),
+            [Rule::Exclusion]
+        );
+        let after = [
+            hold(1, Mode::Exclusive, 32..40, 1),
+            hold(2, Mode::Exclusive, 35..50, 2),
+        ];
+        assert_eq!(
+            broken(&after, Subject::Redis, 0, Effect::Wipe),
+            [Rule::Exclusion]
+        );
     }
 
     #[test]
     fn a_write_may_be_lost_only_where_the_row_admits_it() {
         let lost = [increment(1, 1..2, (0, 0)), read(2, 40..41, (0, 0))];
         assert_eq!(broken(&lost, Subject::Cluster, 2, Effect::Failover), []);
-        assert_eq!(broken(&lost, Subject::Cluster, 1, Effect::Failover), [Rule::Linearizable]);
+        assert_eq!(
+            broken(&lost, Subject::Cluster, 1, Effect::Failover),
+            [Rule::Linearizable]
+        );
         let before = [increment(1, 1..2, (0, 0)), read(2, 3..4, (0, 0))];
-        assert_eq!(broken(&before, Subject::Cluster, 2, Effect::Failover), [Rule::Linearizable]);
-        let elsewhere = lost.map(|call| Call { workload: Workload::Vault, ..call });
-        assert_eq!(broken(&elsewhere, Subject::Cluster, 2, Effect::Failover), [Rule::Linearizable]);
+        assert_eq!(
+            broken(&before, Subject::Cluster, 2, Effect::Failover),
+            [Rule::Linearizable]
+        );
+        let elsewhere = lost.map(|call| Call {
+            workload: Workload::Vault,
+            ..call
+        });
+        assert_eq!(
+            broken(&elsewhere, Subject::Cluster, 2, Effect::Failover),
+            [Rule::Linearizable]
+        );
     }
 }

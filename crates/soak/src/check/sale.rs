@@ -20,17 +20,35 @@ fn listing<'a>(calls: &[&'a Call]) -> Option<(&'a Call, &'a [Listed])> {
 pub(super) fn levels(calls: &[&Call]) -> Vec<Violation> {
     let is_wrong = |call: &&&Call| match &call.outcome {
         Ok(Answer::Levels(levels)) => ITEMS.iter().any(|(sku, total)| {
-            levels.get(*sku).is_none_or(|level| level.total != *total || level.available + level.held + level.sold != *total)
+            levels.get(*sku).is_none_or(|level| {
+                level.total != *total || level.available + level.held + level.sold != *total
+            })
         }),
         _ => false,
     };
-    calls.iter().filter(is_wrong).map(|call| Violation::new(Rule::Conservation, "the levels do not add up", [*call])).collect()
+    calls
+        .iter()
+        .filter(is_wrong)
+        .map(|call| Violation::new(Rule::Conservation, "the levels do not add up", [*call]))
+        .collect()
 }
 
 /// At the end the levels are the sum of the orders, and no buyer has too much.
 pub(super) fn books(calls: &[&Call]) -> Vec<Violation> {
-    let last_look = calls.iter().filter(|call| call.op == Op::Levels).max_by_key(|call| call.began);
-    let (Some((list, orders)), Some(look @ Call { outcome: Ok(Answer::Levels(levels)), .. })) = (listing(calls), last_look.copied()) else {
+    let last_look = calls
+        .iter()
+        .filter(|call| call.op == Op::Levels)
+        .max_by_key(|call| call.began);
+    let (
+        Some((list, orders)),
+        Some(
+            look @ Call {
+                outcome: Ok(Answer::Levels(levels)),
+                ..
+            },
+        ),
+    ) = (listing(calls), last_look.copied())
+    else {
         return Vec::new();
     };
     let mut found = Vec::new();
@@ -41,11 +59,16 @@ pub(super) fn books(calls: &[&Call]) -> Vec<Violation> {
         }
         let sold: u64 = bought.values().sum();
         if (level.sold, level.held) != (sold, 0) {
-            let what = format!("the orders have bought {sold} of {sku}, and every hold has run out");
+            let what =
+                format!("the orders have bought {sold} of {sku}, and every hold has run out");
             found.push(Violation::new(Rule::Conservation, what, [look, list]));
         }
         for (buyer, count) in bought.into_iter().filter(|(_, count)| *count > PER_BUYER) {
-            found.push(Violation::new(Rule::Orders, format!("buyer {buyer} has {count} of {sku}"), [list]));
+            found.push(Violation::new(
+                Rule::Orders,
+                format!("buyer {buyer} has {count} of {sku}"),
+                [list],
+            ));
         }
     }
     found
@@ -65,7 +88,11 @@ pub(super) fn orders(calls: &[&Call]) -> Vec<Violation> {
     let mut found = Vec::new();
     for (id, calls) in orders {
         let mut broken = |what: &str, calls: &[&Call]| {
-            found.push(Violation::new(Rule::Orders, format!("order {id} {what}"), calls.iter().copied()));
+            found.push(Violation::new(
+                Rule::Orders,
+                format!("order {id} {what}"),
+                calls.iter().copied(),
+            ));
         };
         let basket = Basket::of(id);
         // `None` is an order that is not on record.
@@ -74,11 +101,16 @@ pub(super) fn orders(calls: &[&Call]) -> Vec<Violation> {
             Ok(Answer::TurnedAway) => Some(None),
             _ => None,
         };
-        let mut seen: Vec<_> = calls.iter().filter_map(|call| Some((*call, told(call)?))).collect();
+        let mut seen: Vec<_> = calls
+            .iter()
+            .filter_map(|call| Some((*call, told(call)?)))
+            .collect();
         if let Some((list, listed)) = listing {
             let entries: Vec<_> = listed.iter().filter(|order| order.0 == id).collect();
             seen.push((list, entries.first().map(|order| order.1)));
-            let is_its_cart = |(_, state, items): &&Listed| *items == basket.items || (*state == State::Cancelled && items.is_empty());
+            let is_its_cart = |(_, state, items): &&Listed| {
+                *items == basket.items || (*state == State::Cancelled && items.is_empty())
+            };
             if entries.len() > 1 || !entries.iter().all(is_its_cart) {
                 broken(&format!("is listed as {entries:?}"), &[list]);
             }
@@ -87,26 +119,40 @@ pub(super) fn orders(calls: &[&Call]) -> Vec<Violation> {
         for &(witness, state) in &seen {
             let may_have_run = |op: Op| {
                 let ran = |call: &&Call| !call.failed() && call.outcome != Ok(Answer::TurnedAway);
-                calls.iter().any(|call| call.op == op && call.began < witness.ended && ran(call))
+                calls
+                    .iter()
+                    .any(|call| call.op == op && call.began < witness.ended && ran(call))
             };
             let is_explained = match state {
                 None => true,
                 Some(State::Held | State::Expired) => basket.is_hold && may_have_run(Op::Order(id)),
-                Some(State::Sold) => may_have_run(Op::Order(id)) && (!basket.is_hold || may_have_run(Op::Confirm(id))),
+                Some(State::Sold) => {
+                    may_have_run(Op::Order(id))
+                        && (!basket.is_hold || may_have_run(Op::Confirm(id)))
+                }
                 Some(State::Cancelled) => may_have_run(Op::Cancel(id)),
             };
             if !is_explained {
-                broken(&format!("was {state:?}, which no call had made it"), &[&calls[..], &[witness]].concat());
+                broken(
+                    &format!("was {state:?}, which no call had made it"),
+                    &[&calls[..], &[witness]].concat(),
+                );
             }
         }
-        let with = |wanted| seen.iter().find(|(_, state)| *state == Some(wanted)).map(|(call, _)| *call);
+        let with = |wanted| {
+            seen.iter()
+                .find(|(_, state)| *state == Some(wanted))
+                .map(|(call, _)| *call)
+        };
         if let (Some(sold), Some(expired)) = (with(State::Sold), with(State::Expired)) {
             broken("was both sold and expired", &[sold, expired]);
         }
         // A cancel leaves an order cancelled or, if it came too late, expired.
         let cancels = calls.iter().filter(|call| call.outcome == Ok(Answer::Done));
         seen.extend(cancels.map(|call| (*call, Some(State::Cancelled))));
-        let stages = seen.into_iter().map(|(call, state)| (call, state.map(|state| state.min(State::Expired))));
+        let stages = seen
+            .into_iter()
+            .map(|(call, state)| (call, state.map(|state| state.min(State::Expired))));
         for pair in backwards(stages.collect()) {
             broken("went back to an earlier state, or vanished", &pair);
         }
@@ -129,14 +175,24 @@ mod tests {
     }
 
     fn list(orders: &[(u64, State)]) -> Call {
-        let listed = orders.iter().map(|(id, state)| (*id, *state, Basket::of(*id).items));
+        let listed = orders
+            .iter()
+            .map(|(id, state)| (*id, *state, Basket::of(*id).items));
         step(9, Op::ListOrders, Answer::Orders(listed.collect()))
     }
 
     fn look(sold: impl Fn(&str) -> u64, missing: u64) -> Call {
         let level = |(sku, total): (&str, u64)| {
             let sold = sold(sku);
-            (sku.to_owned(), Level { total, available: total - sold - missing, held: 0, sold })
+            (
+                sku.to_owned(),
+                Level {
+                    total,
+                    available: total - sold - missing,
+                    held: 0,
+                    sold,
+                },
+            )
         };
         step(8, Op::Levels, Answer::Levels(ITEMS.map(level).into()))
     }
@@ -152,7 +208,10 @@ mod tests {
         let id = an_order(false);
         let taken = |times| look(|sku| Basket::of(id).items.get(sku).unwrap_or(&0) * times, 0);
         assert_eq!(judge(books, &[taken(1), list(&[(id, State::Sold)])]), []);
-        assert_eq!(judge(books, &[taken(2), list(&[(id, State::Sold)])]), [Rule::Conservation]);
+        assert_eq!(
+            judge(books, &[taken(2), list(&[(id, State::Sold)])]),
+            [Rule::Conservation]
+        );
     }
 
     #[test]
@@ -164,12 +223,18 @@ mod tests {
     #[test]
     fn an_acknowledged_order_exists_once_and_a_refused_one_does_not() {
         let id = an_order(false);
-        let (sold, once) = (step(1, Op::Order(id), Answer::State(State::Sold)), [(id, State::Sold)]);
+        let (sold, once) = (
+            step(1, Op::Order(id), Answer::State(State::Sold)),
+            [(id, State::Sold)],
+        );
         assert_eq!(judge(orders, &[sold.clone(), list(&once)]), []);
         assert_eq!(judge(orders, &[unknown(sold.clone()), list(&once)]), []);
         assert_eq!(judge(orders, &[unknown(sold.clone()), list(&[])]), []);
         assert_eq!(judge(orders, &[sold.clone(), list(&[])]), [Rule::Orders]);
-        assert_eq!(judge(orders, &[sold.clone(), list(&[once[0]; 2])]), [Rule::Orders]);
+        assert_eq!(
+            judge(orders, &[sold.clone(), list(&[once[0]; 2])]),
+            [Rule::Orders]
+        );
         assert_eq!(judge(orders, &[failed(sold), list(&once)]), [Rule::Orders]);
     }
 
@@ -179,8 +244,14 @@ mod tests {
         let held = step(1, Op::Order(id), Answer::State(State::Held));
         let sold = step(3, Op::Confirm(id), Answer::State(State::Sold));
         assert_eq!(judge(orders, &[held.clone(), sold.clone()]), []);
-        for end in [step(2, Op::Cancel(id), Answer::Done), step(4, Op::Order(id), Answer::State(State::Expired))] {
-            assert_eq!(judge(orders, &[held.clone(), end, sold.clone()]), [Rule::Orders]);
+        for end in [
+            step(2, Op::Cancel(id), Answer::Done),
+            step(4, Op::Order(id), Answer::State(State::Expired)),
+        ] {
+            assert_eq!(
+                judge(orders, &[held.clone(), end, sold.clone()]),
+                [Rule::Orders]
+            );
         }
     }
 }

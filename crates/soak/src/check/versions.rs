@@ -11,7 +11,11 @@ use super::{Rule, Violation, backwards};
 use crate::history::{Answer, Call, Op, Time, Version};
 
 fn token(call: &Call) -> Option<u64> {
-    if let Op::Increment { token } = call.op { Some(token) } else { None }
+    if let Op::Increment { token } = call.op {
+        Some(token)
+    } else {
+        None
+    }
 }
 
 /// What the call has written, if it took effect. Only the last run of an update counts.
@@ -22,7 +26,9 @@ fn written(call: &Call) -> Option<Version> {
 pub(super) fn chain(calls: &[&Call]) -> Vec<Violation> {
     let by_id: HashMap<_, _> = calls.iter().map(|call| (call.id, *call)).collect();
     let mut found = Vec::new();
-    let mut broken = |rule, what: &str, calls: &[&Call]| found.push(Violation::new(rule, what, calls.iter().copied()));
+    let mut broken = |rule, what: &str, calls: &[&Call]| {
+        found.push(Violation::new(rule, what, calls.iter().copied()))
+    };
     // The write of count n stands at 2n, and a read of it at 2n + 1.
     let mut positions = Vec::new();
     // Versions that have existed, each with the call that proves it.
@@ -45,29 +51,56 @@ pub(super) fn chain(calls: &[&Call]) -> Vec<Violation> {
             continue;
         }
         let Some(&writer) = by_id.get(&version.writer) else {
-            broken(Rule::Linearizable, "a value was seen that no call had written", &[witness]);
+            broken(
+                Rule::Linearizable,
+                "a value was seen that no call had written",
+                &[witness],
+            );
             continue;
         };
-        let Some(replaced) = writer.last_saw().filter(|_| written(writer) == Some(version)) else {
-            broken(Rule::Linearizable, "a run of an update took effect that was not its last", &[writer, witness]);
+        let Some(replaced) = writer
+            .last_saw()
+            .filter(|_| written(writer) == Some(version))
+        else {
+            broken(
+                Rule::Linearizable,
+                "a run of an update took effect that was not its last",
+                &[writer, witness],
+            );
             continue;
         };
         if writer.failed() {
-            broken(Rule::Linearizable, "a call that failed took effect", &[writer, witness]);
+            broken(
+                Rule::Linearizable,
+                "a call that failed took effect",
+                &[writer, witness],
+            );
         }
         if let Some(rival) = writers.insert(version.count, writer) {
-            broken(Rule::Linearizable, "two writes made the same count, so one was lost", &[rival, writer]);
+            broken(
+                Rule::Linearizable,
+                "two writes made the same count, so one was lost",
+                &[rival, writer],
+            );
         }
         if let Some(&before) = by_id.get(&replaced.writer)
             && token(before) > token(writer)
         {
-            broken(Rule::Fence, "a holder wrote after a later holder", &[before, writer]);
+            broken(
+                Rule::Fence,
+                "a holder wrote after a later holder",
+                &[before, writer],
+            );
         }
         positions.push((writer, 2 * version.count));
         proven.push((replaced, writer));
     }
     for pair in backwards(positions) {
-        broken(Rule::Linearizable, "a call stands before one that had ended when it began", &pair);
+        broken(
+            Rule::Linearizable,
+            "a call stands before one that had ended when it began",
+            &pair,
+        );
     }
     found
 }
@@ -80,14 +113,22 @@ pub(super) fn unfenced(calls: &[&Call], losses: &[RangeInclusive<Time>]) -> Vec<
     protected.sort_by_key(|call| call.began);
     let writers: HashSet<_> = protected.iter().map(|call| call.id).collect();
     // Two holders may run until the longest lease that the store forgot has ended.
-    let near_loss = |call: &Call| losses.iter().any(|loss| call.meets(&(*loss.start()..=*loss.end() + crate::plan::LEASE)));
+    let near_loss = |call: &Call| {
+        losses
+            .iter()
+            .any(|loss| call.meets(&(*loss.start()..=*loss.end() + crate::plan::LEASE)))
+    };
     let is_lost = |[first, next]: &&[&Call; 2]| {
         let saw = next.last_saw().unwrap_or_default();
         let saw_late_write = saw.count > 0 && !writers.contains(&saw.writer);
         Some(saw) != written(first) && !saw_late_write && !near_loss(first) && !near_loss(next)
     };
     let what = "an update was lost although both holders had a valid lease";
-    protected.array_windows().filter(is_lost).map(|pair| Violation::new(Rule::Exclusion, what, *pair)).collect()
+    protected
+        .array_windows()
+        .filter(is_lost)
+        .map(|pair| Violation::new(Rule::Exclusion, what, *pair))
+        .collect()
 }
 
 #[cfg(test)]
@@ -102,47 +143,109 @@ mod tests {
     fn an_unknown_write_may_apply_late_or_never() {
         let first = increment(1, 0..1, (0, 0));
         let open = unknown(increment(2, 2..3, (1, 1)));
-        assert_eq!(judge(chain, &[first.clone(), open.clone(), read(3, 4..5, (1, 1)), read(4, 6..7, (2, 2))]), []);
+        assert_eq!(
+            judge(
+                chain,
+                &[
+                    first.clone(),
+                    open.clone(),
+                    read(3, 4..5, (1, 1)),
+                    read(4, 6..7, (2, 2))
+                ]
+            ),
+            []
+        );
         assert_eq!(judge(chain, &[first, open, increment(3, 4..5, (1, 1))]), []);
     }
 
     #[test]
     fn a_lost_update_is_caught() {
-        assert_eq!(judge(chain, &[increment(1, 0..5, (0, 0)), increment(2, 1..4, (0, 0))]), BAD);
-        let lost_unknown = [unknown(increment(1, 0..5, (0, 0))), read(2, 1..2, (1, 1)), increment(3, 0..6, (0, 0))];
+        assert_eq!(
+            judge(
+                chain,
+                &[increment(1, 0..5, (0, 0)), increment(2, 1..4, (0, 0))]
+            ),
+            BAD
+        );
+        let lost_unknown = [
+            unknown(increment(1, 0..5, (0, 0))),
+            read(2, 1..2, (1, 1)),
+            increment(3, 0..6, (0, 0)),
+        ];
         assert_eq!(judge(chain, &lost_unknown), BAD);
     }
 
     #[test]
     fn an_update_that_applied_twice_is_caught() {
         let mut twice = increment(1, 0..5, (0, 0));
-        twice.notes.push((Time(3), Note::Saw(written(&twice).unwrap())));
+        twice
+            .notes
+            .push((Time(3), Note::Saw(written(&twice).unwrap())));
         assert_eq!(judge(chain, &[twice]), BAD);
     }
 
     #[test]
     fn a_failed_write_that_applied_is_caught() {
-        assert_eq!(judge(chain, &[failed(increment(1, 0..1, (0, 0))), read(2, 2..3, (1, 1))]), BAD);
+        assert_eq!(
+            judge(
+                chain,
+                &[failed(increment(1, 0..1, (0, 0))), read(2, 2..3, (1, 1))]
+            ),
+            BAD
+        );
     }
 
     #[test]
     fn a_read_from_the_past_the_future_or_nowhere_is_caught() {
-        assert_eq!(judge(chain, &[increment(1, 0..1, (0, 0)), read(2, 2..3, (0, 0))]), BAD);
-        assert_eq!(judge(chain, &[read(2, 0..1, (1, 1)), unknown(increment(1, 2..3, (0, 0)))]), BAD);
+        assert_eq!(
+            judge(chain, &[increment(1, 0..1, (0, 0)), read(2, 2..3, (0, 0))]),
+            BAD
+        );
+        assert_eq!(
+            judge(
+                chain,
+                &[read(2, 0..1, (1, 1)), unknown(increment(1, 2..3, (0, 0)))]
+            ),
+            BAD
+        );
         assert_eq!(judge(chain, &[read(2, 0..1, (1, 9))]), BAD);
     }
 
     #[test]
     fn a_write_after_a_later_holders_is_caught() {
-        let with = |token, call| Call { op: Op::Increment { token }, ..call };
-        assert_eq!(judge(chain, &[with(8, increment(1, 0..1, (0, 0))), with(7, increment(2, 2..3, (1, 1)))]), [Rule::Fence]);
+        let with = |token, call| Call {
+            op: Op::Increment { token },
+            ..call
+        };
+        assert_eq!(
+            judge(
+                chain,
+                &[
+                    with(8, increment(1, 0..1, (0, 0))),
+                    with(7, increment(2, 2..3, (1, 1)))
+                ]
+            ),
+            [Rule::Fence]
+        );
     }
 
     #[test]
     fn only_a_late_write_may_undo_an_unfenced_increment() {
         let checker = |calls: &[&Call]| unfenced(calls, &[]);
-        let (first, late) = (increment(1, 2..3, (0, 0)), unknown(increment(2, 0..4, (0, 0))));
-        assert_eq!(judge(checker, &[first.clone(), late.clone(), increment(3, 5..6, (1, 2))]), []);
-        assert_eq!(judge(checker, &[first, late, increment(3, 5..6, (0, 0))]), [Rule::Exclusion]);
+        let (first, late) = (
+            increment(1, 2..3, (0, 0)),
+            unknown(increment(2, 0..4, (0, 0))),
+        );
+        assert_eq!(
+            judge(
+                checker,
+                &[first.clone(), late.clone(), increment(3, 5..6, (1, 2))]
+            ),
+            []
+        );
+        assert_eq!(
+            judge(checker, &[first, late, increment(3, 5..6, (0, 0))]),
+            [Rule::Exclusion]
+        );
     }
 }

@@ -18,10 +18,21 @@ const POLL: Duration = Duration::from_millis(10);
 const A_WRITE: &str = "\"writer\"";
 
 /// Starts the fault, ends it, and says whom it hit.
-pub(super) fn strike(fault: Fault, plan: Plan, store: &Store, fleet: &mut Fleet, lasts: Duration, rng: &mut Rng) -> Result<String> {
+pub(super) fn strike(
+    fault: Fault,
+    plan: Plan,
+    store: &Store,
+    fleet: &mut Fleet,
+    lasts: Duration,
+    rng: &mut Rng,
+) -> Result<String> {
     let seat = rng.usize(..CLIENTS);
     let client = format!("client {}", fleet.clients()[seat]);
-    let links: Vec<_> = fleet.seats.iter().filter_map(|seat| seat.link.clone()).collect();
+    let links: Vec<_> = fleet
+        .seats
+        .iter()
+        .filter_map(|seat| seat.link.clone())
+        .collect();
     match fault {
         Fault::KillClient => {
             fleet.kill(seat);
@@ -35,7 +46,10 @@ pub(super) fn strike(fault: Fault, plan: Plan, store: &Store, fleet: &mut Fleet,
             fleet.signal(seat, Signal::CONT);
             Ok(client)
         }
-        Fault::DropReplies => Ok(format!("{} replies", drop_replies(&links, plan, lasts, rng))),
+        Fault::DropReplies => Ok(format!(
+            "{} replies",
+            drop_replies(&links, plan, lasts, rng)
+        )),
         Fault::LateRequest => Ok(format!("{} requests", deliver_late(&links, plan, lasts))),
         _ => {
             let (mut links, mut target) = match rng.u32(..3) {
@@ -88,7 +102,11 @@ fn drop_replies(links: &[Link], plan: Plan, lasts: Duration, rng: &mut Rng) -> u
     let needles = needles(plan);
     let mut traps: Vec<(&Link, &str, Trap)> = Vec::new();
     for link in links {
-        traps.extend(needles.iter().map(|needle| (link, &**needle, link.drop_reply_to(needle))));
+        traps.extend(
+            needles
+                .iter()
+                .map(|needle| (link, &**needle, link.drop_reply_to(needle))),
+        );
     }
     let (end, mut dropped) = (Time::now() + lasts, 0);
     while Time::now() < end {
@@ -105,7 +123,12 @@ fn drop_replies(links: &[Link], plan: Plan, lasts: Duration, rng: &mut Rng) -> u
 
 fn deliver_late(links: &[Link], plan: Plan, lasts: Duration) -> usize {
     let needles = needles(plan);
-    let hold_each = |link: &Link| needles.iter().map(|needle| link.hold_request(needle)).collect::<Vec<_>>();
+    let hold_each = |link: &Link| {
+        needles
+            .iter()
+            .map(|needle| link.hold_request(needle))
+            .collect::<Vec<_>>()
+    };
     let mut held: Vec<_> = links.iter().flat_map(hold_each).collect();
     sleep(lasts);
     held.retain(|request| request.sprung());

@@ -102,14 +102,30 @@ pub fn schedule(plan: Plan) -> Vec<Blow> {
 
 impl Blow {
     /// Returns when the faults are over and the store is whole.
-    pub fn strike(self, plan: Plan, store: &Store, topology: &mut Topology, fleet: &mut Fleet) -> Result<Vec<Struck>> {
+    pub fn strike(
+        self,
+        plan: Plan,
+        store: &Store,
+        topology: &mut Topology,
+        fleet: &mut Fleet,
+    ) -> Result<Vec<Struck>> {
         let began = Time::now();
         let mut rng = Rng::with_seed(self.seed);
         let mut server_rng = rng.fork();
         let (clients, servers) = thread::scope(|scope| {
-            let strike = |fault| (fault, servers::strike(fault, plan, store, self.lasts, &mut server_rng));
+            let strike = |fault| {
+                (
+                    fault,
+                    servers::strike(fault, plan, store, self.lasts, &mut server_rng),
+                )
+            };
             let servers = scope.spawn(|| self.on_servers.map(strike));
-            let strike = |fault| (fault, clients::strike(fault, plan, store, fleet, self.lasts, &mut rng));
+            let strike = |fault| {
+                (
+                    fault,
+                    clients::strike(fault, plan, store, fleet, self.lasts, &mut rng),
+                )
+            };
             (self.on_clients.map(strike), servers.join())
         });
         let servers = servers.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -117,7 +133,12 @@ impl Blow {
         let mut struck = Vec::from_iter(topology.settle(store));
         let during = began..=Time::now();
         if let Some((fault, target)) = clients {
-            struck.push(Struck { fault, target: target?, during: during.clone(), effect: Effect::None });
+            struck.push(Struck {
+                fault,
+                target: target?,
+                during: during.clone(),
+                effect: Effect::None,
+            });
         }
         if let Some((fault, target)) = servers {
             let effect = match fault {
@@ -128,7 +149,12 @@ impl Blow {
             if effect == Effect::Failover {
                 struck.retain(|other| other.effect != Effect::Failover);
             }
-            struck.push(Struck { fault, target, during, effect });
+            struck.push(Struck {
+                fault,
+                target,
+                during,
+                effect,
+            });
         }
         Ok(struck)
     }
@@ -140,7 +166,13 @@ mod tests {
 
     #[test]
     fn a_seed_decides_the_schedule() {
-        let of = |seed| schedule(Plan { subject: Subject::Cluster, seed, steady: false });
+        let of = |seed| {
+            schedule(Plan {
+                subject: Subject::Cluster,
+                seed,
+                steady: false,
+            })
+        };
         assert_eq!(of(7), of(7));
         assert_ne!(of(7), of(10));
     }

@@ -12,12 +12,21 @@ use crate::plan::Plan;
 use crate::workload::Workload;
 
 /// Starts the fault, ends it, and says what it hit.
-pub(super) fn strike(fault: Fault, plan: Plan, store: &Store, lasts: Duration, rng: &mut Rng) -> String {
+pub(super) fn strike(
+    fault: Fault,
+    plan: Plan,
+    store: &Store,
+    lasts: Duration,
+    rng: &mut Rng,
+) -> String {
     if store.kind() == Kind::Sqlite {
         store.wipe();
         return "every row".into();
     }
-    let mut keys: Vec<_> = Workload::all_for(plan.subject).into_iter().map(Workload::key).collect();
+    let mut keys: Vec<_> = Workload::all_for(plan.subject)
+        .into_iter()
+        .map(Workload::key)
+        .collect();
     rng.shuffle(&mut keys);
     let key = &keys[0];
     let mut servers = vec![store.primary_for(key)];
@@ -66,7 +75,10 @@ pub(super) fn strike(fault: Fault, plan: Plan, store: &Store, lasts: Duration, r
             store.demote(servers[0]);
         }
     }
-    let ports: Vec<_> = servers.iter().map(|server| format!("port {}", server.port())).collect();
+    let ports: Vec<_> = servers
+        .iter()
+        .map(|server| format!("port {}", server.port()))
+        .collect();
     ports.join(", ")
 }
 
@@ -97,7 +109,10 @@ pub struct Topology {
 
 impl Topology {
     pub fn of(store: &Store) -> Self {
-        Self { seen: Time::now(), primaries: wait_until_whole(store) }
+        Self {
+            seen: Time::now(),
+            primaries: wait_until_whole(store),
+        }
     }
 
     /// Waits until the store is whole, and gives the failover since the last look, if there was one.
@@ -119,12 +134,14 @@ fn wait_until_whole(store: &Store) -> Vec<u16> {
         return primaries;
     }
     wait_until("every primary to have its replica", || {
-        let (leading, following): (Vec<_>, Vec<_>) = store.nodes().iter().partition(|node| node.is_primary());
+        let (leading, following): (Vec<_>, Vec<_>) =
+            store.nodes().iter().partition(|node| node.is_primary());
         primaries = leading.iter().map(|node| node.port()).collect();
         let agreed = if store.kind() == Kind::Sentinel {
             let announced = store.primary_for("").port();
             let failing_over = store.sentinels().iter().any(|sentinel| {
-                let state: Vec<String> = sentinel.cmd(&["SENTINEL", "MASTER", Store::SENTINEL_SERVICE]);
+                let state: Vec<String> =
+                    sentinel.cmd(&["SENTINEL", "MASTER", Store::SENTINEL_SERVICE]);
                 state.iter().any(|word| word.contains("_down"))
             });
             if let ([one, other], false) = (&leading[..], failing_over) {
@@ -133,7 +150,10 @@ fn wait_until_whole(store: &Store) -> Vec<u16> {
             }
             !failing_over && primaries == [announced]
         } else {
-            store.nodes().iter().all(|node| !node.cmd::<String>(&["CLUSTER", "NODES"]).contains("fail"))
+            store
+                .nodes()
+                .iter()
+                .all(|node| !node.cmd::<String>(&["CLUSTER", "NODES"]).contains("fail"))
         };
         let follows = |node: &&Server| node.info("master_link_status").as_deref() == Some("up");
         let is_whole = agreed && leading.len() == following.len() && following.iter().all(follows);

@@ -11,7 +11,9 @@ use super::Time;
 use crate::workload::Workload;
 
 /// The client, and its count of calls.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub struct CallId(pub u32, pub u32);
 
 impl fmt::Display for CallId {
@@ -29,7 +31,10 @@ pub struct Version {
 
 impl Version {
     pub fn next(self, writer: CallId) -> Self {
-        Self { count: self.count + 1, writer }
+        Self {
+            count: self.count + 1,
+            writer,
+        }
     }
 }
 
@@ -64,9 +69,14 @@ pub struct Level {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Op {
-    Acquire { names: Vec<String>, mode: Mode },
+    Acquire {
+        names: Vec<String>,
+        mode: Mode,
+    },
     /// Writes the version after the one that it saw last. `token` is that of its lease, or 0.
-    Increment { token: u64 },
+    Increment {
+        token: u64,
+    },
     Read,
     Balances,
     /// Takes one from a counter.
@@ -151,7 +161,15 @@ pub struct Call {
 impl Call {
     pub fn new(id: CallId, began: Time, workload: Workload, op: Op) -> Self {
         let outcome = Err(Miss::Unknown("no answer".into()));
-        Self { id, workload, op, began, ended: Time::NEVER, notes: Vec::new(), outcome }
+        Self {
+            id,
+            workload,
+            op,
+            began,
+            ended: Time::NEVER,
+            notes: Vec::new(),
+            outcome,
+        }
     }
 
     pub fn failed(&self) -> bool {
@@ -160,7 +178,11 @@ impl Call {
 
     /// When it has surely taken effect. A call with no answer may do so at any later time.
     pub fn settled(&self) -> Time {
-        if self.outcome.is_ok() { self.ended } else { Time::NEVER }
+        if self.outcome.is_ok() {
+            self.ended
+        } else {
+            Time::NEVER
+        }
     }
 
     pub fn last_saw(&self) -> Option<Version> {
@@ -191,7 +213,11 @@ impl Call {
 
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} call {} {:?}", self.began, self.id, self.op)?;
+        write!(
+            f,
+            "{} call {} {:?} {:?}",
+            self.began, self.id, self.workload, self.op
+        )?;
         if let Some(version) = self.last_saw() {
             write!(f, ", saw {version:?}")?;
         }

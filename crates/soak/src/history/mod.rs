@@ -62,13 +62,18 @@ impl fmt::Display for Time {
 /// One line of a client's output.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
-    Started { pid: u32, wall_clock_s: u64 },
+    Started {
+        pid: u32,
+        wall_clock_s: u64,
+    },
     Began(CallId, Time, Workload, Op),
     Noted(CallId, Time, Note),
     Ended(CallId, Time, Result<Answer, Miss>),
     Measured(Gauge, u64),
     /// The client has finished its work, and has this many tasks left.
-    Idle { tasks: usize },
+    Idle {
+        tasks: usize,
+    },
     Crashed(String),
 }
 
@@ -101,6 +106,17 @@ pub struct Struck {
     /// Until the store was whole again.
     pub during: RangeInclusive<Time>,
     pub effect: Effect,
+}
+
+impl fmt::Display for Struck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (start, end) = (self.during.start(), self.during.end());
+        write!(
+            f,
+            "{start} fault {:?} ({}) until {end}",
+            self.fault, self.target
+        )
+    }
 }
 
 /// A time with no faults, in which these clients ran.
@@ -136,19 +152,40 @@ impl History {
                 let call = self.call(id);
                 (call.ended, call.outcome) = (at, outcome);
             }
-            Event::Measured(gauge, value) => self.gauges.entry((gauge, client)).or_default().push(value),
+            Event::Measured(gauge, value) => {
+                self.gauges.entry((gauge, client)).or_default().push(value)
+            }
             Event::Idle { tasks } => drop(self.idle.insert(client, tasks)),
             Event::Crashed(cause) => self.crashes.push(format!("client {client}: {cause}")),
         }
     }
 
     fn call(&mut self, id: CallId) -> &mut Call {
-        self.calls.get_mut(&id).expect("a call is reported before its end")
+        self.calls
+            .get_mut(&id)
+            .expect("a call is reported before its end")
     }
 
     /// One client's calls, the latest first.
     pub fn calls_of(&self, client: u32) -> impl Iterator<Item = &Call> {
         let ids = CallId(client, 0)..=CallId(client, u32::MAX);
         self.calls.range(ids).rev().map(|(_, call)| call)
+    }
+}
+
+/// Every fault and call, a line each, in the order that they began.
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let faults = self
+            .faults
+            .iter()
+            .map(|fault| (*fault.during.start(), fault.to_string()));
+        let calls = self
+            .calls
+            .values()
+            .map(|call| (call.began, call.to_string()));
+        let mut lines: Vec<_> = faults.chain(calls).collect();
+        lines.sort();
+        lines.iter().try_for_each(|(_, line)| writeln!(f, "{line}"))
     }
 }

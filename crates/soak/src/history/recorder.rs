@@ -22,7 +22,11 @@ pub struct Open {
 
 impl Recorder {
     pub fn new(client: u32, sink: impl Fn(Event) + Send + Sync + 'static) -> Self {
-        Self { client, calls: Arc::default(), sink: Arc::new(sink) }
+        Self {
+            client,
+            calls: Arc::default(),
+            sink: Arc::new(sink),
+        }
     }
 
     fn report(&self, event: Event) {
@@ -32,16 +36,21 @@ impl Recorder {
     pub fn begin(&self, workload: Workload, op: Op) -> Open {
         let id = CallId(self.client, self.calls.fetch_add(1, Ordering::Relaxed) + 1);
         self.report(Event::Began(id, Time::now(), workload, op));
-        Open { id, recorder: self.clone() }
+        Open {
+            id,
+            recorder: self.clone(),
+        }
     }
 }
 
 impl Open {
     pub fn note(&self, note: Note) {
-        self.recorder.report(Event::Noted(self.id, Time::now(), note));
+        self.recorder
+            .report(Event::Noted(self.id, Time::now(), note));
     }
 
     pub fn end(&self, outcome: Result<Answer, Miss>) {
-        self.recorder.report(Event::Ended(self.id, Time::now(), outcome));
+        self.recorder
+            .report(Event::Ended(self.id, Time::now(), outcome));
     }
 }

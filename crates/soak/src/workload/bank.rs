@@ -23,7 +23,11 @@ impl Transfer {
     pub fn draw(worker: &mut Worker) -> Self {
         let from = worker.rng.usize(..ACCOUNTS);
         let to = (from + worker.rng.usize(1..ACCOUNTS)) % ACCOUNTS;
-        Self { from, to, amount: worker.rng.i64(1..50) }
+        Self {
+            from,
+            to,
+            amount: worker.rng.i64(1..50),
+        }
     }
 
     /// The new balances. It moves no more than is there.
@@ -48,7 +52,11 @@ pub(super) async fn step(worker: &mut Worker<'_>) {
     if worker.one_in(5) {
         return audit(worker).await;
     }
-    let (context, key, transfer) = (worker.context, worker.workload.key(), Transfer::draw(worker));
+    let (context, key, transfer) = (
+        worker.context,
+        worker.workload.key(),
+        Transfer::draw(worker),
+    );
     worker
         .call(Op::Increment { token: 0 }, async |call| {
             if context.kind().is_redis() {
@@ -65,7 +73,12 @@ async fn get<T: leasehold::Value>(tx: &mut Transaction, key: &str) -> leasehold:
     tx.read(Command::new("GET").key(key)).await?.value()
 }
 
-async fn by_transaction(client: &Client, key: &str, transfer: Transfer, call: &Open) -> Result<(), Miss> {
+async fn by_transaction(
+    client: &Client,
+    key: &str,
+    transfer: Transfer,
+    call: &Open,
+) -> Result<(), Miss> {
     let (from, to) = (account(key, transfer.from), account(key, transfer.to));
     let body = async |tx: &mut Transaction| {
         let (from_left, to_left) = transfer.apply(get(tx, &from).await?, get(tx, &to).await?);
@@ -73,19 +86,34 @@ async fn by_transaction(client: &Client, key: &str, transfer: Transfer, call: &O
         call.note(Note::Saw(seen));
         tx.queue(Command::new("SET").key(&from).arg(from_left));
         tx.queue(Command::new("SET").key(&to).arg(to_left));
-        tx.queue(Command::new("SET").key(key).arg(serde_json::to_string(&seen.next(call.id))?));
+        tx.queue(
+            Command::new("SET")
+                .key(key)
+                .arg(serde_json::to_string(&seen.next(call.id))?),
+        );
         Ok::<_, Miss>(())
     };
     client.watch([&from, &to]).run(body).await.map(drop)
 }
 
-async fn by_update(client: &Client, key: &str, transfer: Transfer, call: &Open) -> Result<(), Miss> {
+async fn by_update(
+    client: &Client,
+    key: &str,
+    transfer: Transfer,
+    call: &Open,
+) -> Result<(), Miss> {
     let change = |stored: Option<Json<Books>>| async move {
-        let Books { version, mut balances } = stored.unwrap_or_default().0;
+        let Books {
+            version,
+            mut balances,
+        } = stored.unwrap_or_default().0;
         call.note(Note::Saw(version));
         let (from, to) = transfer.apply(balances[transfer.from], balances[transfer.to]);
         (balances[transfer.from], balances[transfer.to]) = (Some(from), Some(to));
-        Json(Books { version: version.next(call.id), balances })
+        Json(Books {
+            version: version.next(call.id),
+            balances,
+        })
     };
     client.update_async(key, change).await?;
     Ok(())
@@ -97,7 +125,10 @@ async fn read_books(worker: &Worker<'_>) -> Result<Books, Miss> {
         return Ok(client.get::<Json<Books>>(&key).await?.unwrap_or_default().0);
     }
     let body = async |tx: &mut Transaction| {
-        let mut books = Books { version: parse(get(tx, &key).await?)?, ..Books::default() };
+        let mut books = Books {
+            version: parse(get(tx, &key).await?)?,
+            ..Books::default()
+        };
         for (number, balance) in books.balances.iter_mut().enumerate() {
             *balance = get(tx, &account(&key, number)).await?;
         }
@@ -108,12 +139,24 @@ async fn read_books(worker: &Worker<'_>) -> Result<Books, Miss> {
 
 async fn audit(worker: &Worker<'_>) {
     let call = worker.begin(Op::Balances);
-    let balances = |books: Books| books.balances.map(|balance| balance.unwrap_or(OPENING_BALANCE));
-    call.end(read_books(worker).await.map(|books| Answer::Balances(balances(books).into())));
+    let balances = |books: Books| {
+        books
+            .balances
+            .map(|balance| balance.unwrap_or(OPENING_BALANCE))
+    };
+    call.end(
+        read_books(worker)
+            .await
+            .map(|books| Answer::Balances(balances(books).into())),
+    );
 }
 
 pub(super) async fn conclude(worker: &Worker<'_>) {
     audit(worker).await;
     let call = worker.begin(Op::Read);
-    call.end(read_books(worker).await.map(|books| Answer::Version(books.version)));
+    call.end(
+        read_books(worker)
+            .await
+            .map(|books| Answer::Version(books.version)),
+    );
 }

@@ -7,7 +7,11 @@ use crate::history::{Answer, Miss, Op};
 
 /// The count at the start.
 pub fn initial(workload: Workload) -> u64 {
-    if workload == Workload::Seats { 60 } else { 1_000_000 }
+    if workload == Workload::Seats {
+        60
+    } else {
+        1_000_000
+    }
 }
 
 pub(super) async fn fill(worker: &Worker<'_>) -> Result<(), Miss> {
@@ -22,7 +26,9 @@ pub(super) async fn take(worker: &mut Worker<'_>) {
     worker
         .call(Op::Take, async |_| {
             let taken = counter.take(1).await;
-            is_missing = taken.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+            is_missing = taken
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::NotFound);
             match taken? {
                 Take::Taken { left } => Ok(Answer::Left(left)),
                 Take::SoldOut { available: 0 } => Ok(Answer::TurnedAway),
@@ -38,5 +44,9 @@ pub(super) async fn take(worker: &mut Worker<'_>) {
 
 pub(super) async fn read(worker: &mut Worker<'_>) {
     let (client, key) = (&worker.context.client, worker.workload.key());
-    worker.call(Op::Read, async |_| Ok(Answer::Left(client.get(&key).await?.unwrap_or(0)))).await;
+    worker
+        .call(Op::Read, async |_| {
+            Ok(Answer::Left(client.get(&key).await?.unwrap_or(0)))
+        })
+        .await;
 }

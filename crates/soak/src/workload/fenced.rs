@@ -15,15 +15,25 @@ pub(super) async fn increment(worker: &mut Worker<'_>) {
     let (client, key) = (home(worker), worker.workload.key());
     hold.around(worker, async |worker, Hold { lease, work, .. }| {
         worker
-            .call(Op::Increment { token: lease.token() }, async |call| {
-                let read = |stored: Option<Json<Version>>| (Change::<Json<Version>>::Keep, stored.unwrap_or_default().0);
-                let (_, seen) = client.update(&key, read).fenced(lease).await?;
-                call.note(Note::Saw(seen));
-                tokio::time::sleep(*work).await;
-                let next = seen.next(call.id);
-                client.update(&key, move |_: Option<Json<Version>>| Json(next)).fenced(lease).await?;
-                Ok(Answer::Done)
-            })
+            .call(
+                Op::Increment {
+                    token: lease.token(),
+                },
+                async |call| {
+                    let read = |stored: Option<Json<Version>>| {
+                        (Change::<Json<Version>>::Keep, stored.unwrap_or_default().0)
+                    };
+                    let (_, seen) = client.update(&key, read).fenced(lease).await?;
+                    call.note(Note::Saw(seen));
+                    tokio::time::sleep(*work).await;
+                    let next = seen.next(call.id);
+                    client
+                        .update(&key, move |_: Option<Json<Version>>| Json(next))
+                        .fenced(lease)
+                        .await?;
+                    Ok(Answer::Done)
+                },
+            )
             .await;
     })
     .await;

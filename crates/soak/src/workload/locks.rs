@@ -29,7 +29,11 @@ impl Conduct {
             10 => (false, LEASE, LEASE + worker.millis(0..300)),
             _ => (false, LEASE, worker.millis(0..40)),
         };
-        Self { stalls, lease, work }
+        Self {
+            stalls,
+            lease,
+            work,
+        }
     }
 }
 
@@ -45,26 +49,46 @@ impl Hold {
         let conduct = Conduct::draw(worker);
         let mut lock = worker.context.client.lock(&names[0]);
         lock = names[1..].iter().fold(lock, |lock, name| lock.also(name));
-        lock = lock.wait(if worker.one_in(10) { Duration::ZERO } else { WAIT });
-        lock = if conduct.stalls { lock.fixed_lease(conduct.lease) } else { lock.lease(conduct.lease) };
+        lock = lock.wait(if worker.one_in(10) {
+            Duration::ZERO
+        } else {
+            WAIT
+        });
+        lock = if conduct.stalls {
+            lock.fixed_lease(conduct.lease)
+        } else {
+            lock.lease(conduct.lease)
+        };
         lock = match mode {
             Mode::Exclusive => lock,
             Mode::Shared => lock.shared(),
             Mode::Permits { take, of } => lock.permits(take, of),
         };
-        let call = worker.begin(Op::Acquire { names: names.clone(), mode });
+        let call = worker.begin(Op::Acquire {
+            names: names.clone(),
+            mode,
+        });
         let acquired = worker.or_cancel(async { Ok(lock.acquire().await?) }).await;
         let lease = acquired.map_err(|miss| call.end(Err(miss))).ok()?;
         let tokens = names.iter().filter_map(|name| lease.token_of(name));
         call.end(Ok(Answer::Granted(tokens.collect())));
-        let hold = Self { call, lease, work: conduct.work };
+        let hold = Self {
+            call,
+            lease,
+            work: conduct.work,
+        };
         hold.report_promise();
         Some(hold)
     }
 
     /// The lock that guards the workload's data.
     pub async fn guard(worker: &mut Worker<'_>) -> Option<Self> {
-        Self::take(worker, vec![worker.workload.key() + "-lock"], Mode::Exclusive).await
+        Self::take(
+            worker,
+            vec![worker.workload.key() + "-lock"],
+            Mode::Exclusive,
+        )
+        .await
     }
 
     /// The clock is read first, so a pause in here can only shorten what is reported.
@@ -76,7 +100,11 @@ impl Hold {
     }
 
     /// Runs `work` to its end even if the lease is lost, and then lets go.
-    pub async fn around(self, worker: &mut Worker<'_>, work: impl AsyncFnOnce(&mut Worker<'_>, &Self)) {
+    pub async fn around(
+        self,
+        worker: &mut Worker<'_>,
+        work: impl AsyncFnOnce(&mut Worker<'_>, &Self),
+    ) {
         let renewals = async {
             loop {
                 self.lease.renewed().await;
@@ -92,21 +120,34 @@ impl Hold {
             drop(self.lease);
         } else {
             // The hold is over whatever the answer.
-            let _: Result<_, Miss> = worker.or_cancel(async { Ok(self.lease.release().await) }).await;
+            let _: Result<_, Miss> = worker
+                .or_cancel(async { Ok(self.lease.release().await) })
+                .await;
         }
     }
 }
 
 pub(super) async fn hold(worker: &mut Worker<'_>) {
     let key = worker.workload.key();
+    let writes = worker.one_in(3);
     let (names, mode) = match worker.workload {
-        Workload::Semaphore => (vec![key], Mode::Permits { take: worker.rng.u32(1..=2), of: PERMITS }),
-        Workload::Readers if worker.one_in(3) => (vec![key], Mode::Exclusive),
+        Workload::Semaphore => (
+            vec![key],
+            Mode::Permits {
+                take: worker.rng.u32(1..=2),
+                of: PERMITS,
+            },
+        ),
+        Workload::Readers if writes => (vec![key], Mode::Exclusive),
         Workload::Readers => (vec![key], Mode::Shared),
-        _ => (vec![format!("{key}-{}", worker.rng.u64(..))], Mode::Exclusive),
+        _ => (
+            vec![format!("{key}-{}", worker.rng.u64(..))],
+            Mode::Exclusive,
+        ),
     };
     if let Some(hold) = Hold::take(worker, names, mode).await {
-        hold.around(worker, async |_, hold| sleep(hold.work).await).await;
+        hold.around(worker, async |_, hold| sleep(hold.work).await)
+            .await;
     }
 }
 
@@ -127,7 +168,9 @@ pub(super) async fn unfenced_counter(worker: &mut Worker<'_>) {
         worker
             .call(Op::Increment { token }, async |call| {
                 vault.increment(&key, call, hold.work).await?;
-                hold.lease.check().map_err(|loss| Miss::Unknown(loss.to_string()))?;
+                hold.lease
+                    .check()
+                    .map_err(|loss| Miss::Unknown(loss.to_string()))?;
                 Ok(Answer::Done)
             })
             .await;

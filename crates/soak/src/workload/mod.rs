@@ -54,7 +54,9 @@ impl Workload {
     pub fn all_for(subject: Subject) -> Vec<Self> {
         use Workload::*;
         let locks = [Mutex, Vault, Names];
-        let rest = [Fenced, Readers, Semaphore, Register, Bank, Tickets, Seats, Sale];
+        let rest = [
+            Fenced, Readers, Semaphore, Register, Bank, Tickets, Seats, Sale,
+        ];
         match subject {
             Subject::Recipes => vec![PlainDel, NoFence, ResentDecr, SharedWatch],
             Subject::Redlock => locks.into(),
@@ -109,7 +111,9 @@ impl Workload {
     /// Reads what it has left, after the clients have finished.
     pub async fn conclude(self, worker: &mut Worker<'_>) {
         match self {
-            Self::Vault | Self::Fenced | Self::Register | Self::NoFence => register::read(worker).await,
+            Self::Vault | Self::Fenced | Self::Register | Self::NoFence => {
+                register::read(worker).await
+            }
             Self::Table => sql::read(worker).await,
             Self::Bank | Self::SharedWatch => bank::conclude(worker).await,
             Self::Tickets | Self::Seats | Self::ResentDecr => counter::read(worker).await,
@@ -142,7 +146,11 @@ pub struct Context {
 
 impl Context {
     pub async fn connect(brief: &Brief, recorder: &Recorder) -> leasehold::Result<Self> {
-        let timeout = if brief.client == 0 { TIMEOUT * 10 } else { TIMEOUT };
+        let timeout = if brief.client == 0 {
+            TIMEOUT * 10
+        } else {
+            TIMEOUT
+        };
         let connect = |url| Client::builder(url).timeout(timeout).connect();
         Ok(Self {
             client: connect(&brief.store_url).await?,
@@ -169,7 +177,12 @@ pub struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     pub fn new(context: &'a Context, workload: Workload, rng: fastrand::Rng) -> Self {
-        Self { context, workload, rng, session: None }
+        Self {
+            context,
+            workload,
+            rng,
+            session: None,
+        }
     }
 
     fn begin(&self, op: Op) -> Open {
@@ -182,18 +195,29 @@ impl<'a> Worker<'a> {
         call.end(self.or_cancel(work(&call)).await);
     }
 
-    async fn or_cancel<T>(&mut self, work: impl Future<Output = Result<T, Miss>>) -> Result<T, Miss> {
+    async fn or_cancel<T>(
+        &mut self,
+        work: impl Future<Output = Result<T, Miss>>,
+    ) -> Result<T, Miss> {
         let spared = matches!(self.workload, Workload::Tickets | Workload::ResentDecr);
         if spared || self.context.brief.client == 0 || !self.one_in(CANCEL_ONE_IN) {
             return work.await;
         }
         // Timers are too coarse to stop a quick call midway, so half of these count its wake-ups.
-        let mut polls_left = if self.rng.bool() { self.rng.u32(1..=3) } else { u32::MAX };
+        let mut polls_left = if self.rng.bool() {
+            self.rng.u32(1..=3)
+        } else {
+            u32::MAX
+        };
         let mut work = std::pin::pin!(work);
         let counted = std::future::poll_fn(|task| {
             let poll = work.as_mut().poll(task);
             polls_left -= 1;
-            if poll.is_pending() && polls_left == 0 { Err(Miss::Cancelled).into() } else { poll }
+            if poll.is_pending() && polls_left == 0 {
+                Err(Miss::Cancelled).into()
+            } else {
+                poll
+            }
         });
         let outcome = tokio::time::timeout(self.millis(0..30), counted).await;
         outcome.unwrap_or(Err(Miss::Cancelled))

@@ -15,7 +15,10 @@ pub(super) struct Plain {
 
 impl Plain {
     pub fn new(url: &str) -> Self {
-        Self { url: url.to_owned(), connection: Mutex::default() }
+        Self {
+            url: url.to_owned(),
+            connection: Mutex::default(),
+        }
     }
 
     async fn connection(&self) -> RedisResult<MultiplexedConnection> {
@@ -24,7 +27,9 @@ impl Plain {
             return Ok(connection.clone());
         }
         let client = redis::Client::open(&*self.url)?;
-        Ok(shared.insert(client.get_multiplexed_async_connection().await?).clone())
+        Ok(shared
+            .insert(client.get_multiplexed_async_connection().await?)
+            .clone())
     }
 
     pub async fn send<T: FromRedisValue>(&self, pipeline: &redis::Pipeline) -> RedisResult<T> {
@@ -53,5 +58,8 @@ impl Plain {
 }
 
 pub(super) fn parse(stored: Option<String>) -> Result<Version, Miss> {
-    Ok(stored.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default())
+    Ok(stored
+        .map(|text| serde_json::from_str(&text))
+        .transpose()?
+        .unwrap_or_default())
 }

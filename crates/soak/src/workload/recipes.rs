@@ -13,14 +13,18 @@ use crate::history::{Answer, Miss, Mode, Note, Op, Time};
 
 const POLL: Duration = Duration::from_millis(5);
 const ATTEMPTS: usize = 5;
-const DELETE_IF_OURS: &str = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
+const DELETE_IF_OURS: &str =
+    "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
 
 /// `SET NX PX`. One recipe releases with a plain DEL. The other releases only its own lock, and
 /// trusts the lock to protect a counter.
 pub(super) async fn lock(worker: &mut Worker<'_>) {
     let (context, key, conduct) = (worker.context, worker.workload.key(), Conduct::draw(worker));
     let (redis, name) = (&context.plain_store, format!("{key}-lock"));
-    let call = worker.begin(Op::Acquire { names: vec![name.clone()], mode: Mode::Exclusive });
+    let call = worker.begin(Op::Acquire {
+        names: vec![name.clone()],
+        mode: Mode::Exclusive,
+    });
     let (owner, lease) = (call.id.to_string(), conduct.lease.as_millis().to_string());
     let give_up = Time::now() + WAIT;
     let sent = loop {
@@ -38,7 +42,10 @@ pub(super) async fn lock(worker: &mut Worker<'_>) {
         &["DEL", &name]
     } else {
         let increment = worker.begin(Op::Increment { token: 0 });
-        let written = context.plain_vault.increment(&key, &increment, conduct.work).await;
+        let written = context
+            .plain_vault
+            .increment(&key, &increment, conduct.work)
+            .await;
         increment.end(written.map(|()| Answer::Done));
         &["EVAL", DELETE_IF_OURS, "1", &name, &owner]
     };
@@ -64,7 +71,11 @@ pub(super) async fn decrement(worker: &mut Worker<'_>) {
 
 /// WATCH on a connection that other tasks use too, so that their EXEC clears its watches.
 pub(super) async fn transfer(worker: &mut Worker<'_>) {
-    let (redis, key, transfer) = (&worker.context.plain_store, worker.workload.key(), Transfer::draw(worker));
+    let (redis, key, transfer) = (
+        &worker.context.plain_store,
+        worker.workload.key(),
+        Transfer::draw(worker),
+    );
     let (from, to) = (account(&key, transfer.from), account(&key, transfer.to));
     worker
         .call(Op::Increment { token: 0 }, async |call| {

@@ -31,7 +31,11 @@ impl Basket {
         if rng.bool() {
             items.insert(ITEMS[1].0.to_owned(), rng.u64(1..=3));
         }
-        Self { buyer: order / 5, items, is_hold: rng.bool() }
+        Self {
+            buyer: order / 5,
+            items,
+            is_hold: rng.bool(),
+        }
     }
 }
 
@@ -43,7 +47,12 @@ fn stock(worker: &Worker) -> Stock {
 pub(super) async fn create(worker: &Worker<'_>) -> Result<(), Miss> {
     let sale = stock(worker).create(ITEMS);
     let steady = worker.context.brief.plan.steady;
-    if steady { sale.keep_orders(STEADY_KEEP) } else { sale.per_buyer(PER_BUYER) }.await?;
+    if steady {
+        sale.keep_orders(STEADY_KEEP)
+    } else {
+        sale.per_buyer(PER_BUYER)
+    }
+    .await?;
     Ok(())
 }
 
@@ -74,7 +83,9 @@ pub(super) async fn conclude(worker: &mut Worker<'_>) {
     tokio::time::sleep(HOLD).await;
     let sale = stock(worker);
     for op in [Op::Levels, Op::ListOrders] {
-        worker.call(op.clone(), async |_| ask(&sale, op).await).await;
+        worker
+            .call(op.clone(), async |_| ask(&sale, op).await)
+            .await;
     }
 }
 
@@ -85,33 +96,72 @@ async fn ask(sale: &Stock, op: Op) -> Result<Answer, Miss> {
             Err(error) if error.kind() == ErrorKind::NotFound => Answer::TurnedAway,
             confirmed => Answer::State(state(confirmed?)?),
         },
-        Op::Cancel(order) => sale.cancel(&order.to_string()).await.map(|()| Answer::Done)?,
+        Op::Cancel(order) => sale
+            .cancel(&order.to_string())
+            .await
+            .map(|()| Answer::Done)?,
         Op::ListOrders => list(sale).await?,
         _ => {
-            let level = |(sku, leasehold::Level { total, available, held, sold, .. })| (sku, Level { total, available, held, sold });
+            let level = |(
+                sku,
+                leasehold::Level {
+                    total,
+                    available,
+                    held,
+                    sold,
+                    ..
+                },
+            )| {
+                (
+                    sku,
+                    Level {
+                        total,
+                        available,
+                        held,
+                        sold,
+                    },
+                )
+            };
             Answer::Levels(sale.status().await?.items.into_iter().map(level).collect())
         }
     })
 }
 
 async fn place(sale: &Stock, id: u64) -> Result<Answer, Miss> {
-    let Basket { buyer, items, is_hold } = Basket::of(id);
-    let order = sale.order(id.to_string()).buyer(buyer.to_string()).items(items);
-    Ok(match if is_hold { order.hold(HOLD).await? } else { order.take().await? } {
-        OrderOutcome::Held { .. } => Answer::State(State::Held),
-        OrderOutcome::Sold => Answer::State(State::Sold),
-        OrderOutcome::Expired => Answer::State(State::Expired),
-        OrderOutcome::Cancelled => Answer::State(State::Cancelled),
-        OrderOutcome::SoldOut { .. } | OrderOutcome::LimitReached { .. } => Answer::TurnedAway,
-        other => return Err(Miss::Unexpected(format!("{other:?}"))),
-    })
+    let Basket {
+        buyer,
+        items,
+        is_hold,
+    } = Basket::of(id);
+    let order = sale
+        .order(id.to_string())
+        .buyer(buyer.to_string())
+        .items(items);
+    Ok(
+        match if is_hold {
+            order.hold(HOLD).await?
+        } else {
+            order.take().await?
+        } {
+            OrderOutcome::Held { .. } => Answer::State(State::Held),
+            OrderOutcome::Sold => Answer::State(State::Sold),
+            OrderOutcome::Expired => Answer::State(State::Expired),
+            OrderOutcome::Cancelled => Answer::State(State::Cancelled),
+            OrderOutcome::SoldOut { .. } | OrderOutcome::LimitReached { .. } => Answer::TurnedAway,
+            other => return Err(Miss::Unexpected(format!("{other:?}"))),
+        },
+    )
 }
 
 async fn list(sale: &Stock) -> Result<Answer, Miss> {
     let (mut pages, mut orders) = (sale.orders(), Vec::new());
     while let Some(page) = pages.next_page().await? {
         for order in page {
-            orders.push((serde_json::from_str(&order.id)?, state(order.state)?, order.items));
+            orders.push((
+                serde_json::from_str(&order.id)?,
+                state(order.state)?,
+                order.items,
+            ));
         }
     }
     // Redis may list an order twice.

@@ -53,7 +53,9 @@ impl Session {
                 Self::Sqlite(SqliteConnection::connect_with(&options).await?)
             }
         };
-        on!(&mut session, |connection| drop(sqlx::raw_sql(CREATE).execute(connection).await?));
+        on!(&mut session, |connection| drop(
+            sqlx::raw_sql(CREATE).execute(connection).await?
+        ));
         Ok(session)
     }
 
@@ -70,13 +72,17 @@ impl Session {
                 0 => format!("INSERT INTO counted VALUES ('{next}')"),
                 _ => format!("UPDATE counted SET version = '{next}'"),
             };
-            sqlx::raw_sql(AssertSqlSafe(write)).execute(&mut *tx).await?;
+            sqlx::raw_sql(AssertSqlSafe(write))
+                .execute(&mut *tx)
+                .await?;
             Ok(tx.commit().await?)
         })
     }
 
     async fn read(&mut self) -> Result<Version, Miss> {
-        parse(on!(self, |connection| sqlx::query_scalar(SELECT).fetch_optional(connection).await?))
+        parse(on!(self, |connection| sqlx::query_scalar(SELECT)
+            .fetch_optional(connection)
+            .await?))
     }
 }
 
@@ -87,19 +93,24 @@ pub(super) async fn increment(worker: &mut Worker<'_>) {
     hold.around(worker, async |worker, hold| {
         let (context, mut kept) = (worker.context, worker.session.take());
         worker
-            .call(Op::Increment { token: hold.lease.token() }, async |call| {
-                let transaction = async {
-                    let mut session = match kept.take() {
-                        Some(session) => session,
-                        None => Session::open(context).await?,
+            .call(
+                Op::Increment {
+                    token: hold.lease.token(),
+                },
+                async |call| {
+                    let transaction = async {
+                        let mut session = match kept.take() {
+                            Some(session) => session,
+                            None => Session::open(context).await?,
+                        };
+                        session.increment(hold, call).await?;
+                        kept = Some(session);
+                        Ok(Answer::Done)
                     };
-                    session.increment(hold, call).await?;
-                    kept = Some(session);
-                    Ok(Answer::Done)
-                };
-                let outcome = tokio::time::timeout(PATIENCE, transaction).await;
-                outcome.unwrap_or(Err(Miss::Unknown("the database does not answer".into())))
-            })
+                    let outcome = tokio::time::timeout(PATIENCE, transaction).await;
+                    outcome.unwrap_or(Err(Miss::Unknown("the database does not answer".into())))
+                },
+            )
             .await;
         worker.session = kept;
     })
@@ -108,5 +119,9 @@ pub(super) async fn increment(worker: &mut Worker<'_>) {
 
 pub(super) async fn read(worker: &mut Worker<'_>) {
     let context = worker.context;
-    worker.call(Op::Read, async |_| Ok(Answer::Version(Session::open(context).await?.read().await?))).await;
+    worker
+        .call(Op::Read, async |_| {
+            Ok(Answer::Version(Session::open(context).await?.read().await?))
+        })
+        .await;
 }
