@@ -17,9 +17,6 @@ use crate::history::{Event, Gauge, Recorder, Time};
 use crate::plan::TIMEOUT;
 use crate::workload::{Brief, Context, Worker, Workload};
 
-/// A worker makes a step at most this often. All workers of a workload start theirs at the same
-/// moments, so that a light load is still a contended one.
-const PERIOD: Duration = Duration::from_millis(300);
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(50);
 /// The tasks of an idle client: one for each of its connections, and a few more.
@@ -79,19 +76,21 @@ fn print(event: Event) {
     }
 }
 
+/// All workers of a workload start their steps at the same moments, so that a light load is still
+/// a contended one.
 async fn work(context: &Context, stop: &AtomicBool) {
     let Brief { plan, client, .. } = context.brief;
     let mut rng = fastrand::Rng::with_seed(plan.seed ^ u64::from(client) << 32);
     let workloads = Workload::all_for(plan.subject);
-    let mut workers = Vec::new();
+    let (period, mut workers) = (plan.period(), Vec::new());
     for (index, &workload) in workloads.iter().enumerate() {
-        let phase = PERIOD * index as u32 / workloads.len() as u32;
+        let phase = period * index as u32 / workloads.len() as u32;
         for _ in 0..workload.workers() {
             let mut worker = Worker::new(context, workload, rng.fork());
             workers.push(async move {
                 while !stop.load(Ordering::Relaxed) {
                     let now = Time::now() + phase;
-                    let next = Time((now.tick(PERIOD) + 1) * PERIOD.as_micros() as u64);
+                    let next = Time((now.tick(period) + 1) * period.as_micros() as u64);
                     sleep(next.since(now)).await;
                     Box::pin(workload.step(&mut worker)).await;
                 }

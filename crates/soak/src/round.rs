@@ -139,7 +139,8 @@ fn watch(store: &Store, log: &Log, end: Time) {
     }
 }
 
-fn wait(patience: Duration, mut condition: impl FnMut() -> bool) -> bool {
+/// Says whether the condition came to hold in time.
+pub fn wait(patience: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let give_up = Time::now() + patience;
     while !condition() {
         if Time::now() > give_up {

@@ -1,6 +1,6 @@
 //! Faults in the clients, and on their way to the store.
 
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,9 +11,12 @@ use super::Fault;
 use crate::fleet::{CLIENTS, Fleet};
 use crate::history::Time;
 use crate::plan::Plan;
+use crate::round::wait;
 use crate::workload::Workload;
 
 const POLL: Duration = Duration::from_millis(10);
+/// A trap cannot be taken back, so a fault goes on this much longer for those that are still set.
+const STRAGGLERS: Duration = Duration::from_secs(3);
 /// Part of every version that is written, and of no read.
 const A_WRITE: &str = "\"writer\"";
 
@@ -83,60 +86,60 @@ fn disturb(fault: Fault, links: &[Link], lasts: Duration, rng: &mut Rng) {
     }
 }
 
-/// Texts that pick out each workload's requests.
+/// Texts that pick out the requests of each workload, and above all its writes.
 fn needles(plan: Plan) -> Vec<String> {
+    if !plan.subject.kind().is_redis() {
+        // Names travel in hex there, and a write follows a read that has the same name.
+        let writes = ["locks SET", "locks SET", "locks SET", "values SET", "values SET", "receipts", "receipts", "sales SET"];
+        let tables = writes.map(|write| format!("leasehold_{write}"));
+        return [&tables[..], &["SELECT".into(), "COMMIT".into(), A_WRITE.into()]].concat();
+    }
     let workloads = Workload::all_for(plan.subject);
     let mut needles: Vec<_> = workloads.iter().map(|workload| workload.key()).collect();
     if workloads.contains(&Workload::Register) {
         needles.extend([A_WRITE; 3].map(String::from));
     }
-    if workloads.contains(&Workload::Table) {
-        needles.push("COMMIT".into());
-    }
     needles
 }
 
-/// Keeps a trap set for each workload on each link. Setting it again at a random moment lets it
-/// strike at any step of a call, and at its retries.
+/// Keeps traps set on each link. Setting one again at a random moment lets it strike at any step
+/// of a call, and at its retries.
 fn drop_replies(links: &[Link], plan: Plan, lasts: Duration, rng: &mut Rng) -> usize {
     let needles = needles(plan);
     let mut traps: Vec<(&Link, &str, Trap)> = Vec::new();
     for link in links {
-        traps.extend(
-            needles
-                .iter()
-                .map(|needle| (link, &**needle, link.drop_reply_to(needle))),
-        );
+        traps.extend(needles.iter().map(|needle| (link, &**needle, link.drop_reply_to(needle))));
     }
     let (end, mut dropped) = (Time::now() + lasts, 0);
     while Time::now() < end {
         sleep(POLL);
         for (link, needle, trap) in &mut traps {
-            if trap.sprung() && rng.u32(..15) == 0 {
+            if trap.sprung() && rng.u32(..20) == 0 {
                 dropped += 1;
                 *trap = link.drop_reply_to(needle);
             }
         }
     }
-    dropped + traps.iter().filter(|(_, _, trap)| trap.sprung()).count()
+    let sprung = || traps.iter().filter(|(_, _, trap)| trap.sprung()).count();
+    wait(STRAGGLERS, || sprung() == traps.len());
+    dropped + sprung()
 }
 
 fn deliver_late(links: &[Link], plan: Plan, lasts: Duration) -> usize {
     let needles = needles(plan);
-    let hold_each = |link: &Link| {
-        needles
-            .iter()
-            .map(|needle| link.hold_request(needle))
-            .collect::<Vec<_>>()
-    };
-    let mut held: Vec<_> = links.iter().flat_map(hold_each).collect();
-    sleep(lasts);
-    held.retain(|request| request.sprung());
+    let hold_each = |link: &Link| needles.iter().map(|needle| link.hold_request(needle)).collect::<Vec<_>>();
+    let held: Vec<_> = links.iter().flat_map(hold_each).collect();
     // Side by side, because one may wait in the database for a transaction that another ends.
-    std::thread::scope(|scope| {
-        for request in &held {
-            scope.spawn(|| request.deliver());
+    thread::scope(|scope| {
+        for (index, request) in held.iter().enumerate() {
+            let lateness = lasts * index as u32 / held.len() as u32;
+            scope.spawn(move || {
+                if wait(STRAGGLERS, || request.sprung()) {
+                    sleep(lateness);
+                    request.deliver();
+                }
+            });
         }
     });
-    held.len()
+    held.iter().filter(|request| request.sprung()).count()
 }

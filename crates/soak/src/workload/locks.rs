@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leasehold::Lease;
+use leasehold::{Lease, Lock};
 use tokio::time::sleep;
 
 use super::{Worker, Workload};
@@ -29,12 +29,11 @@ impl Conduct {
             10 => (false, LEASE, LEASE + worker.millis(0..300)),
             _ => (false, LEASE, worker.millis(0..40)),
         };
-        Self {
-            stalls,
-            lease,
-            work,
-        }
-    }
+        Self { stalls, lease, work } }
+
+pub fn apply(self, lock: Lock) -> Lock {
+    if self.stalls { lock.fixed_lease(self.lease) } else { lock.lease(self.lease) }
+}
 }
 
 /// A lease whose end is reported before it is released.
@@ -54,11 +53,7 @@ impl Hold {
         } else {
             WAIT
         });
-        lock = if conduct.stalls {
-            lock.fixed_lease(conduct.lease)
-        } else {
-            lock.lease(conduct.lease)
-        };
+lock = conduct.apply(lock);
         lock = match mode {
             Mode::Exclusive => lock,
             Mode::Shared => lock.shared(),
@@ -72,13 +67,11 @@ impl Hold {
         let lease = acquired.map_err(|miss| call.end(Err(miss))).ok()?;
         let tokens = names.iter().filter_map(|name| lease.token_of(name));
         call.end(Ok(Answer::Granted(tokens.collect())));
-        let hold = Self {
+        Some(Self {
             call,
             lease,
             work: conduct.work,
-        };
-        hold.report_promise();
-        Some(hold)
+        })
     }
 
     /// The lock that guards the workload's data.
@@ -91,31 +84,13 @@ impl Hold {
         .await
     }
 
-    /// The clock is read first, so a pause in here can only shorten what is reported.
-    fn report_promise(&self) {
-        let (now, remaining) = (Time::now(), self.lease.remaining());
-        if !remaining.is_zero() {
-            self.call.note(Note::ValidUntil(now + remaining));
-        }
-    }
-
     /// Runs `work` to its end even if the lease is lost, and then lets go.
     pub async fn around(
         self,
         worker: &mut Worker<'_>,
         work: impl AsyncFnOnce(&mut Worker<'_>, &Self),
     ) {
-        let renewals = async {
-            loop {
-                self.lease.renewed().await;
-                self.report_promise();
-            }
-        };
-        tokio::select! {
-            () = work(worker, &self) => {}
-            () = renewals => {}
-        }
-        self.call.note(Note::LetGo);
+reporting(&self.call, &self.lease, work(worker, &self)).await;
         if worker.one_in(5) {
             drop(self.lease);
         } else {
@@ -125,6 +100,26 @@ impl Hold {
                 .await;
         }
     }
+}
+
+/// Reports what the lease promises while `work` runs, and then that its holder is letting go.
+pub(super) async fn reporting(call: &Open, lease: &Lease, work: impl Future<Output = ()>) {
+    let promises = async {
+        loop {
+            // The clock is read first, so a pause in here can only shorten what is reported.
+            let (now, remaining) = (Time::now(), lease.remaining());
+            if !remaining.is_zero() {
+                call.note(Note::ValidUntil(now + remaining));
+            }
+            lease.renewed().await;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = promises => {}
+        () = work => {}
+    }
+    call.note(Note::LetGo);
 }
 
 pub(super) async fn hold(worker: &mut Worker<'_>) {
