@@ -80,15 +80,15 @@ impl Plan {
     }
 
     /// A worker makes a step at most this often, so that two cores can carry several stores.
-pub fn period(self) -> Duration {
-    Duration::from_millis(match self.subject {
-        Subject::Redlock | Subject::Recipes => 200,
-        Subject::Redis | Subject::Sentinel | Subject::Cluster => 400,
-        Subject::Sqlite | Subject::Postgres | Subject::Mysql => 700,
-    })
-}
+    pub fn period(self) -> Duration {
+        Duration::from_millis(match self.subject {
+            Subject::Redlock | Subject::Recipes => 200,
+            Subject::Redis | Subject::Sentinel | Subject::Cluster => 400,
+            Subject::Sqlite | Subject::Postgres | Subject::Mysql => 700,
+        })
+    }
 
-pub fn url_options(self) -> &'static str {
+    pub fn url_options(self) -> &'static str {
         if self.waits_for_replica() {
             "replicas=1"
         } else {

@@ -90,9 +90,17 @@ fn disturb(fault: Fault, links: &[Link], lasts: Duration, rng: &mut Rng) {
 fn needles(plan: Plan) -> Vec<String> {
     if !plan.subject.kind().is_redis() {
         // Names travel in hex there, and a write follows a read that has the same name.
-        let writes = ["locks SET", "locks SET", "locks SET", "values SET", "values SET", "receipts", "receipts", "sales SET"];
-        let tables = writes.map(|write| format!("leasehold_{write}"));
-        return [&tables[..], &["SELECT".into(), "COMMIT".into(), A_WRITE.into()]].concat();
+        let (lock, value, receipt) = (
+            "leasehold_locks SET",
+            "leasehold_values SET",
+            "INTO leasehold_receipts",
+        );
+        let order = "INTO leasehold_stock";
+        return [
+            lock, lock, lock, value, value, receipt, order, "SELECT", "COMMIT", A_WRITE,
+        ]
+        .map(String::from)
+        .into();
     }
     let workloads = Workload::all_for(plan.subject);
     let mut needles: Vec<_> = workloads.iter().map(|workload| workload.key()).collect();
@@ -108,7 +116,11 @@ fn drop_replies(links: &[Link], plan: Plan, lasts: Duration, rng: &mut Rng) -> u
     let needles = needles(plan);
     let mut traps: Vec<(&Link, &str, Trap)> = Vec::new();
     for link in links {
-        traps.extend(needles.iter().map(|needle| (link, &**needle, link.drop_reply_to(needle))));
+        traps.extend(
+            needles
+                .iter()
+                .map(|needle| (link, &**needle, link.drop_reply_to(needle))),
+        );
     }
     let (end, mut dropped) = (Time::now() + lasts, 0);
     while Time::now() < end {
@@ -127,7 +139,12 @@ fn drop_replies(links: &[Link], plan: Plan, lasts: Duration, rng: &mut Rng) -> u
 
 fn deliver_late(links: &[Link], plan: Plan, lasts: Duration) -> usize {
     let needles = needles(plan);
-    let hold_each = |link: &Link| needles.iter().map(|needle| link.hold_request(needle)).collect::<Vec<_>>();
+    let hold_each = |link: &Link| {
+        needles
+            .iter()
+            .map(|needle| link.hold_request(needle))
+            .collect::<Vec<_>>()
+    };
     let held: Vec<_> = links.iter().flat_map(hold_each).collect();
     // Side by side, because one may wait in the database for a transaction that another ends.
     thread::scope(|scope| {

@@ -29,11 +29,20 @@ impl Conduct {
             10 => (false, LEASE, LEASE + worker.millis(0..300)),
             _ => (false, LEASE, worker.millis(0..40)),
         };
-        Self { stalls, lease, work } }
+        Self {
+            stalls,
+            lease,
+            work,
+        }
+    }
 
-pub fn apply(self, lock: Lock) -> Lock {
-    if self.stalls { lock.fixed_lease(self.lease) } else { lock.lease(self.lease) }
-}
+    pub fn apply(self, lock: Lock) -> Lock {
+        if self.stalls {
+            lock.fixed_lease(self.lease)
+        } else {
+            lock.lease(self.lease)
+        }
+    }
 }
 
 /// A lease whose end is reported before it is released.
@@ -53,7 +62,7 @@ impl Hold {
         } else {
             WAIT
         });
-lock = conduct.apply(lock);
+        lock = conduct.apply(lock);
         lock = match mode {
             Mode::Exclusive => lock,
             Mode::Shared => lock.shared(),
@@ -90,7 +99,7 @@ lock = conduct.apply(lock);
         worker: &mut Worker<'_>,
         work: impl AsyncFnOnce(&mut Worker<'_>, &Self),
     ) {
-reporting(&self.call, &self.lease, work(worker, &self)).await;
+        reporting(&self.call, &self.lease, work(worker, &self)).await;
         if worker.one_in(5) {
             drop(self.lease);
         } else {
