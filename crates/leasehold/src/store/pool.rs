@@ -25,8 +25,18 @@ pub(super) struct Pool<C> {
 
 pub(super) struct Pooled<C> {
     connection: C,
+    place: Place<C>,
+}
+
+/// The room for one connection.
+pub(super) struct Place<C> {
     idle: Idle<C>,
     _permit: OwnedSemaphorePermit,
+}
+
+pub(super) enum Reserved<C> {
+    Open(Pooled<C>),
+    Vacant(Place<C>),
 }
 
 impl<C> Pool<C> {
@@ -42,6 +52,14 @@ impl<C> Pool<C> {
     where
         F: Future<Output = Result<C>>,
     {
+        match self.reserve(until).await? {
+            Reserved::Open(connection) => Ok(connection),
+            Reserved::Vacant(place) => Ok(place.fill(Box::pin(connect()).await?)),
+        }
+    }
+
+    /// An idle connection, or the right to open one.
+    pub async fn reserve(&self, until: Instant) -> Result<Reserved<C>> {
         let Ok(Ok(permit)) = timeout_at(until, self.permits.clone().acquire_owned()).await else {
             return Err(Error::unavailable(
                 "every connection to the store is waiting for an answer",
@@ -53,14 +71,13 @@ impl<C> Pool<C> {
             idle.drain(..stale);
             idle.pop()
         };
-        let connection = match reused {
-            Some((connection, _)) => connection,
-            None => Box::pin(connect()).await?,
-        };
-        Ok(Pooled {
-            connection,
+        let place = Place {
             idle: self.idle.clone(),
             _permit: permit,
+        };
+        Ok(match reused {
+            Some((connection, _)) => Reserved::Open(place.fill(connection)),
+            None => Reserved::Vacant(place),
         })
     }
 
@@ -68,12 +85,29 @@ impl<C> Pool<C> {
     pub fn clear(&self) {
         self.idle.lock().clear();
     }
+
+    /// Closes the idle connections that have not been heard from since `moment`.
+    pub fn clear_before(&self, moment: Instant) {
+        self.idle.lock().retain(|(_, since)| *since > moment);
+    }
+}
+
+impl<C> Place<C> {
+    pub fn fill(self, connection: C) -> Pooled<C> {
+        Pooled {
+            connection,
+            place: self,
+        }
+    }
 }
 
 impl<C> Pooled<C> {
     /// Gives back a connection that has no request, WATCH or transaction open.
     pub fn recycle(self) {
-        self.idle.lock().push((self.connection, Instant::now()));
+        self.place
+            .idle
+            .lock()
+            .push((self.connection, Instant::now()));
     }
 }
 

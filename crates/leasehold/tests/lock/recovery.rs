@@ -164,3 +164,28 @@ async fn a_wait_with_no_limit_ends_when_the_store_stays_away() {
         "does not answer",
     );
 }
+
+testkit::suite!([Postgres, Mysql]: a_database_that_is_slow_to_connect_to_is_reached_in_the_end);
+
+/// An attempt has time for a statement, and never for opening a connection as well.
+async fn a_database_that_is_slow_to_connect_to_is_reached_in_the_end(store: Store) {
+    let link = store.link();
+    connect(store.url()).await.status("job").await.unwrap();
+    let mut client = None;
+    eventually("the client connects", async || {
+        client = Client::builder(&link.url())
+            .timeout(ms(500))
+            .connect()
+            .await
+            .ok();
+        client.is_some()
+    })
+    .await;
+    let client = client.unwrap();
+    link.delay(ms(300));
+    link.reset();
+    eventually("a call succeeds", async || {
+        client.status("job").await.is_ok()
+    })
+    .await;
+}

@@ -11,6 +11,7 @@ mod dialect;
 mod doctor;
 mod failure;
 mod locks;
+mod overtime;
 mod presence;
 mod statement;
 mod stock;
@@ -20,6 +21,7 @@ mod turn;
 mod updates;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
@@ -31,10 +33,14 @@ use self::locks::SqlLocks;
 use self::statement::Statement;
 use self::stock::SqlStock;
 use self::target::Target;
-use super::pool::{Pool, Pooled};
+use super::pool::{Pool, Pooled, Reserved};
 use super::{CounterStore, LockStore, StockStore, Store, StoreUrl};
 use crate::lock::Inbox;
+use crate::tries::{PATIENCE, after};
 use crate::{Error, ErrorKind, Result};
+
+/// How long a connection gets to open, however little time its first caller has.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Sql {
     database: Arc<Database>,
@@ -113,21 +119,82 @@ impl Database {
         Statement::new(self.dialect())
     }
 
+    async fn connection(&self, until: Instant) -> Result<Pooled<Connection>> {
+        let place = match self.pool.reserve(until).await? {
+            Reserved::Open(connection) => return Ok(connection),
+            Reserved::Vacant(place) => place,
+        };
+        let (target, ends) = (self.target.clone(), until.max(after(CONNECT_PATIENCE)));
+        let opening = async move { Ok(place.fill(target.connect(ends).await?)) };
+        let keep = |opened: Result<_>| drop(opened.map(Pooled::recycle));
+        let opened = overtime::finish(opening, until, CONNECT_PATIENCE, keep).await;
+        opened.unwrap_or_else(|| Err(self.target.slow_to_connect()))
+    }
+
     async fn session(&self, until: Instant) -> Result<Session<'_>> {
-        let connection = self.pool.get(until, || self.target.connect(until)).await?;
         Ok(Session {
             database: self,
-            connection,
+            connection: self.connection(until).await?,
             until,
         })
     }
 
     /// Runs one statement that leaves no transaction open, or several, and gives the last outcome.
     async fn run(&self, statement: Statement, until: Instant) -> Result<Outcome> {
-        let mut session = self.session(until).await?;
-        let mut outcomes = session.run(statement).await?;
-        session.recycle();
+        let mut outcomes = self.run_all(statement, until).await?;
         Ok(outcomes.pop().unwrap_or_default())
+    }
+
+    /// Like [`run`](Self::run), with an outcome for each statement.
+    async fn run_all(&self, statement: Statement, until: Instant) -> Result<Vec<Outcome>> {
+        let mut connection = self.connection(until).await?;
+        let sent = Instant::now();
+        // The connection comes back only with an error. Otherwise it is in the pool again.
+        let running = async move {
+            match connection.run(statement.into_text()).await {
+                Ok(outcomes) => {
+                    connection.recycle();
+                    Ok(outcomes)
+                }
+                Err(error) => Err((error, connection)),
+            }
+        };
+        match overtime::finish(running, until, PATIENCE, drop).await {
+            Some(Ok(outcomes)) => Ok(outcomes),
+            Some(Err((error, mut connection))) => {
+                Err(self.refused(&error, &mut connection, until).await)
+            }
+            None => Err(self.unanswered(sent)),
+        }
+    }
+
+    /// What silenced one connection may have silenced all that have not answered since.
+    fn unanswered(&self, sent: Instant) -> Error {
+        self.pool.clear_before(sent);
+        Error::new(
+            ErrorKind::Unknown,
+            format!("{} does not answer", self.target),
+        )
+    }
+
+    /// Explains a statement's failure, and mends what would make the next attempt fail too.
+    async fn refused(
+        &self,
+        error: &sqlx::Error,
+        connection: &mut Connection,
+        until: Instant,
+    ) -> Error {
+        let failure = Failure::of(error, &self.target);
+        if failure.lacks_table {
+            // A transaction that is still open could block the tables' creation.
+            let _ = timeout_at(until, connection.run("ROLLBACK".to_owned())).await;
+            if let Err(error) = Box::pin(self.create_tables(until)).await {
+                return error;
+            }
+        } else if failure.error.kind() == ErrorKind::Unknown {
+            self.pool.clear();
+        }
+        failure.error
     }
 
     /// Tables are made when a statement misses one, so a database that has them pays nothing and
@@ -148,24 +215,17 @@ impl Session<'_> {
     /// Runs statements in one round trip, and gives an outcome for each. After an error the
     /// session must be dropped.
     async fn run(&mut self, statement: Statement) -> Result<Vec<Outcome>> {
-        let Database { target, pool } = self.database;
-        let failure = match timeout_at(self.until, self.connection.run(statement.into_text())).await
-        {
-            Ok(Ok(outcomes)) => return Ok(outcomes),
-            Ok(Err(error)) => Failure::of(&error, target),
-            Err(_) => Failure::from(Error::new(
-                ErrorKind::Unknown,
-                format!("{target} does not answer"),
-            )),
-        };
-        if failure.lacks_table {
-            // A transaction that is still open could block the tables' creation.
-            let _ = timeout_at(self.until, self.connection.run("ROLLBACK".to_owned())).await;
-            Box::pin(self.database.create_tables(self.until)).await?;
-        } else if failure.error.kind() == ErrorKind::Unknown {
-            pool.clear();
+        let Self {
+            database,
+            connection,
+            until,
+        } = self;
+        let sent = Instant::now();
+        match timeout_at(*until, connection.run(statement.into_text())).await {
+            Ok(Ok(outcomes)) => Ok(outcomes),
+            Ok(Err(error)) => Err(database.refused(&error, connection, *until).await),
+            Err(_) => Err(database.unanswered(sent)),
         }
-        Err(failure.error)
     }
 
     /// Gives the connection back. No transaction may be open.

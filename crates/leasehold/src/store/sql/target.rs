@@ -10,12 +10,14 @@ use super::{Connection, Dialect, Failure};
 use crate::store::url::{Scheme, StoreUrl, bad};
 use crate::{Error, Result};
 
+#[derive(Clone)]
 pub(super) struct Target {
     pub options: Options,
     /// The URL with no credentials.
     description: String,
 }
 
+#[derive(Clone)]
 pub(super) enum Options {
     #[cfg(feature = "sqlite")]
     Sqlite(Box<sqlx::sqlite::SqliteConnectOptions>),
@@ -77,11 +79,15 @@ impl Target {
             Ok(connection) => {
                 connection.map_err(|error| Failure::of(&error, self).error.harmless())
             }
-            Err(_) if self.dialect() == Dialect::Sqlite => {
-                Err(Error::unavailable(format!("{self} stays locked")))
-            }
-            Err(_) => Err(Error::unavailable(format!("{self} does not answer"))),
+            Err(_) => Err(self.slow_to_connect()),
         }
+    }
+
+    pub fn slow_to_connect(&self) -> Error {
+        Error::unavailable(match self.dialect() {
+            Dialect::Sqlite => format!("{self} stays locked"),
+            _ => format!("{self} does not answer"),
+        })
     }
 
     async fn open(&self) -> sqlx::Result<Connection> {

@@ -44,10 +44,7 @@ impl Database {
         statements: Statement,
         until: Instant,
     ) -> Result<[Outcome; N]> {
-        let mut session = self.session(until).await?;
-        let outcomes = session.run(statements).await?;
-        session.recycle();
-        last(outcomes)
+        last(self.run_all(statements, until).await?)
     }
 }
 

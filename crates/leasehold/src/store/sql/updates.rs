@@ -160,10 +160,7 @@ impl Swap {
     }
 
     async fn run(&self, statement: Statement, until: Instant) -> Result<Vec<super::Outcome>> {
-        let mut session = self.store.database.session(until).await?;
-        let outcomes = session.run(statement).await?;
-        session.recycle();
-        Ok(outcomes)
+        self.store.database.run_all(statement, until).await
     }
 
     /// A version that no other write has. Processes that were forked share `fastrand`'s state.
