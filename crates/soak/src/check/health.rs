@@ -78,11 +78,14 @@ pub(super) fn progress(history: &History, plan: Plan, worked_s: u64) -> Vec<Viol
     found
 }
 
-/// After a loss of data, a counter or a sale may be missing.
+/// After a loss of data, a counter or a sale may be missing, and for a moment the whole database.
 pub(super) fn surprises(history: &History, first_loss: Option<Time>) -> Vec<Violation> {
     let is_surprise = |call: &&Call| match &call.outcome {
         Err(Miss::Unexpected(error)) => {
-            !(error.starts_with("NotFound") && first_loss.is_some_and(|loss| call.ended > loss))
+            let is_missing = error.starts_with("NotFound")
+                || error.contains("database \"test\" does not exist")
+                || error.contains("Unknown database");
+            !(is_missing && first_loss.is_some_and(|loss| call.ended > loss))
         }
         _ => false,
     };
