@@ -107,6 +107,7 @@ struct Database {
 struct Session<'a> {
     database: &'a Database,
     connection: Pooled<Connection>,
+    began: Instant,
     until: Instant,
 }
 
@@ -134,6 +135,7 @@ impl Database {
     async fn session(&self, until: Instant) -> Result<Session<'_>> {
         Ok(Session {
             database: self,
+            began: Instant::now(),
             connection: self.connection(until).await?,
             until,
         })
@@ -147,8 +149,8 @@ impl Database {
 
     /// Like [`run`](Self::run), with an outcome for each statement.
     async fn run_all(&self, statement: Statement, until: Instant) -> Result<Vec<Outcome>> {
+        let began = Instant::now();
         let mut connection = self.connection(until).await?;
-        let sent = Instant::now();
         // The connection comes back only with an error. Otherwise it is in the pool again.
         let running = async move {
             match connection.run(statement.into_text()).await {
@@ -164,13 +166,14 @@ impl Database {
             Some(Err((error, mut connection))) => {
                 Err(self.refused(&error, &mut connection, until).await)
             }
-            None => Err(self.unanswered(sent)),
+            None => Err(self.unanswered(began)),
         }
     }
 
-    /// What silenced one connection may have silenced all that have not answered since.
-    fn unanswered(&self, sent: Instant) -> Error {
-        self.pool.clear_before(sent);
+    /// What silenced one connection may have silenced all that have not answered since the attempt
+    /// began.
+    fn unanswered(&self, began: Instant) -> Error {
+        self.pool.clear_before(began);
         Error::new(
             ErrorKind::Unknown,
             format!("{} does not answer", self.target),
@@ -218,13 +221,13 @@ impl Session<'_> {
         let Self {
             database,
             connection,
+            began,
             until,
         } = self;
-        let sent = Instant::now();
         match timeout_at(*until, connection.run(statement.into_text())).await {
             Ok(Ok(outcomes)) => Ok(outcomes),
             Ok(Err(error)) => Err(database.refused(&error, connection, *until).await),
-            Err(_) => Err(database.unanswered(sent)),
+            Err(_) => Err(database.unanswered(*began)),
         }
     }
 
