@@ -56,6 +56,7 @@ fn is_data(plan: Plan, key: &str) -> bool {
                 Register | Tickets | Seats | ResentDecr => rest.is_empty(),
                 Bank | SharedWatch => !rest.contains("leasehold"),
                 Fenced => rest.is_empty() || rest.ends_with(":fences"),
+                Once => rest == ":once.leasehold",
                 Sale => !rest.contains("receipt"),
                 _ => false,
             })

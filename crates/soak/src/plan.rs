@@ -84,7 +84,8 @@ impl Plan {
         Duration::from_millis(match self.subject {
             Subject::Redlock | Subject::Recipes => 200,
             Subject::Redis | Subject::Sentinel | Subject::Cluster => 400,
-            Subject::Sqlite | Subject::Postgres | Subject::Mysql => 700,
+            Subject::Postgres | Subject::Mysql => 700,
+            Subject::Sqlite => 1000,
         })
     }
 

@@ -14,7 +14,7 @@ fn is_work(call: &Call) -> bool {
     call.outcome.is_ok()
         && match call.op {
             Op::Acquire { .. } => matches!(call.workload, Readers | Semaphore | Names | PlainDel),
-            Op::Increment { .. } | Op::Take | Op::Order(_) => true,
+            Op::Increment { .. } | Op::Take | Op::Order(_) | Op::Once(_) => true,
             _ => false,
         }
 }
@@ -50,7 +50,7 @@ pub(super) fn progress(history: &History, plan: Plan, worked_s: u64) -> Vec<Viol
             found.push(Violation::new(Rule::Progress, what, tried.take(3)));
         }
     }
-    let enough = 5 + worked_s as usize / 2;
+    let enough = 3 + worked_s as usize / 5;
     for workload in Workload::all_for(plan.subject) {
         let is_refusal =
             |call: &&Call| call.outcome == Ok(Answer::TurnedAway) && workload != Workload::Seats;

@@ -16,16 +16,19 @@ struct Grant<'a> {
 fn grants<'a>(calls: &[&'a Call]) -> BTreeMap<&'a str, Vec<Grant<'a>>> {
     let mut locks: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for &call in calls {
-        if let (Op::Acquire { names, mode }, Ok(Answer::Granted(tokens))) =
-            (&call.op, &call.outcome)
-        {
-            for (index, name) in names.iter().enumerate() {
+        let (names, mode) = match &call.op {
+            Op::Acquire { names, mode } => (names.iter().map(String::as_str).collect(), *mode),
+            Op::Once(_) => (vec!["once"], Mode::Exclusive),
+            _ => continue,
+        };
+        if let Ok(Answer::Granted(tokens)) = &call.outcome {
+            for (index, name) in names.into_iter().enumerate() {
                 let grant = Grant {
                     call,
-                    mode: *mode,
+                    mode,
                     token: tokens.get(index).copied(),
                 };
-                locks.entry(&**name).or_default().push(grant);
+                locks.entry(name).or_default().push(grant);
             }
         }
     }

@@ -5,6 +5,7 @@ mod counts;
 mod examples;
 mod health;
 mod leases;
+mod once;
 mod sale;
 mod versions;
 
@@ -29,6 +30,8 @@ pub enum Rule {
     Conservation,
     /// Each acknowledged order exists once, and only moves forward.
     Orders,
+    /// A slot runs at most once.
+    Once,
     /// Work resumes after each fault, and enough of it succeeds.
     Progress,
     NothingLeft,
@@ -106,6 +109,7 @@ pub fn check(history: &History, plan: Plan, worked_s: u64) -> Verdict {
             Workload::Tickets | Workload::Seats | Workload::ResentDecr => {
                 counts::takes(&kept, counter::initial(workload))
             }
+            Workload::Once => once::slots(&kept),
             Workload::Sale if plan.steady => sale::levels(&calls),
             Workload::Sale => [
                 sale::levels(&calls),

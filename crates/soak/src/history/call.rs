@@ -86,6 +86,8 @@ pub enum Op {
     Cancel(u64),
     Levels,
     ListOrders,
+    /// Starts the run of a slot, which holds the job's lock.
+    Once(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,7 +107,7 @@ pub enum Answer {
     Version(Version),
     Balances(Vec<i64>),
     Left(u64),
-    /// Sold out, over the limit, or no such order.
+    /// Sold out, over the limit, no such order, or a slot that is another's.
     TurnedAway,
     State(State),
     Levels(BTreeMap<String, Level>),

@@ -4,6 +4,7 @@ pub mod bank;
 pub mod counter;
 mod fenced;
 mod locks;
+mod once;
 mod plain;
 mod recipes;
 mod register;
@@ -44,6 +45,7 @@ pub enum Workload {
     /// A counter that sells out.
     Seats,
     Sale,
+    Once,
     PlainDel,
     NoFence,
     ResentDecr,
@@ -55,7 +57,7 @@ impl Workload {
         use Workload::*;
         let locks = [Mutex, Vault, Names];
         let rest = [
-            Fenced, Readers, Semaphore, Register, Bank, Tickets, Seats, Sale,
+            Fenced, Readers, Semaphore, Register, Bank, Tickets, Seats, Sale, Once,
         ];
         match subject {
             Subject::Recipes => vec![PlainDel, NoFence, ResentDecr, SharedWatch],
@@ -102,6 +104,7 @@ impl Workload {
             Self::Bank => bank::step(worker).await,
             Self::Tickets | Self::Seats => counter::take(worker).await,
             Self::Sale => sale::step(worker).await,
+            Self::Once => once::step(worker).await,
             Self::PlainDel | Self::NoFence => recipes::lock(worker).await,
             Self::ResentDecr => recipes::decrement(worker).await,
             Self::SharedWatch => recipes::transfer(worker).await,
@@ -118,7 +121,12 @@ impl Workload {
             Self::Bank | Self::SharedWatch => bank::conclude(worker).await,
             Self::Tickets | Self::Seats | Self::ResentDecr => counter::read(worker).await,
             Self::Sale => sale::conclude(worker).await,
-            Self::Mutex | Self::Readers | Self::Semaphore | Self::Names | Self::PlainDel => {}
+            Self::Mutex
+            | Self::Readers
+            | Self::Semaphore
+            | Self::Names
+            | Self::Once
+            | Self::PlainDel => {}
         }
     }
 }
