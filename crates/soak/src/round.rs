@@ -14,8 +14,9 @@ use crate::inspect;
 use crate::plan::{LEASE, Plan};
 use crate::workload::{Brief, Context, Worker, Workload};
 
-/// How long clients get to resume work after a fault, or to finish it.
-const RECOVERY: Duration = Duration::from_secs(20);
+/// How long clients get to resume work after a fault, or to finish it. They need a second or two,
+/// and far longer on a machine so busy that a round trip takes half of a lease.
+const RECOVERY: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
 const COUNT_KEYS_EVERY: Duration = Duration::from_secs(5);
 

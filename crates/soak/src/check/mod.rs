@@ -163,7 +163,7 @@ fn trusted(
 
 /// Pairs of calls whose positions go backwards, although the first had taken effect before the
 /// second began.
-fn backwards<'a, P: Ord + Copy>(mut calls: Vec<(&'a Call, P)>) -> Vec<[&'a Call; 2]> {
+fn backwards<P: Ord + Copy>(mut calls: Vec<(&Call, P)>) -> Vec<[&Call; 2]> {
     let mut by_end = calls.clone();
     by_end.sort_by_key(|(call, _)| call.settled());
     calls.sort_by_key(|(call, _)| call.began);

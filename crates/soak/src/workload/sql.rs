@@ -53,9 +53,9 @@ impl Session {
                 Self::Sqlite(SqliteConnection::connect_with(&options).await?)
             }
         };
-        on!(&mut session, |connection| drop(
-            sqlx::raw_sql(CREATE).execute(connection).await?
-        ));
+        on!(&mut session, |connection| {
+            sqlx::raw_sql(CREATE).execute(connection).await?;
+        });
         Ok(session)
     }
 
