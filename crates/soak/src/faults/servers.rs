@@ -20,7 +20,13 @@ pub(super) fn strike(
     rng: &mut Rng,
 ) -> String {
     if store.kind() == Kind::Sqlite {
-        store.wipe();
+        // In one transaction, or a sale that is created in between would lose half of its rows.
+        let deletes: String = store
+            .tables()
+            .iter()
+            .map(|table| format!("DELETE FROM {table};"))
+            .collect();
+        store.sql(&format!("BEGIN IMMEDIATE; {deletes} COMMIT"));
         return "every row".into();
     }
     let mut keys: Vec<_> = Workload::all_for(plan.subject)
@@ -127,6 +133,11 @@ impl Topology {
     }
 }
 
+/// It is empty if a sentinel closed the connection, as it does when it changes a node's role.
+fn replication(node: &Server) -> String {
+    node.try_cmd(&["INFO", "replication"]).unwrap_or_default()
+}
+
 /// Gives the ports of the primaries, once each has its replica.
 fn wait_until_whole(store: &Store) -> Vec<u16> {
     let mut primaries = Vec::new();
@@ -134,8 +145,10 @@ fn wait_until_whole(store: &Store) -> Vec<u16> {
         return primaries;
     }
     wait_until("every primary to have its replica", || {
-        let (leading, following): (Vec<_>, Vec<_>) =
-            store.nodes().iter().partition(|node| node.is_primary());
+        let (leading, following): (Vec<_>, Vec<_>) = store
+            .nodes()
+            .iter()
+            .partition(|node| replication(node).contains("role:master"));
         primaries = leading.iter().map(|node| node.port()).collect();
         let agreed = if store.kind() == Kind::Sentinel {
             let announced = store.primary_for("").port();
@@ -155,7 +168,7 @@ fn wait_until_whole(store: &Store) -> Vec<u16> {
                 .iter()
                 .all(|node| !node.cmd::<String>(&["CLUSTER", "NODES"]).contains("fail"))
         };
-        let follows = |node: &&Server| node.info("master_link_status").as_deref() == Some("up");
+        let follows = |node: &&Server| replication(node).contains("master_link_status:up");
         let is_whole = agreed && leading.len() == following.len() && following.iter().all(follows);
         if !is_whole {
             sleep(Duration::from_millis(100));
