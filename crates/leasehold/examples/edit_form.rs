@@ -2,7 +2,7 @@
 //!
 //! `cargo run --example edit_form`
 
-use leasehold::sql::{Outcome, Table};
+use leasehold::sql::{SaveOutcome, Table};
 use sqlx::{Row, SqlitePool};
 
 /// What the browser sends back. The version travels in a hidden field.
@@ -24,12 +24,12 @@ async fn submit(pool: &SqlitePool, pages: &Table, form: &Form) -> anyhow::Result
         .if_version(form.version)
         .set("body", &form.body);
     Ok(match save.execute(pool).await? {
-        Outcome::Saved { version } => format!("saved as version {version}"),
-        Outcome::Conflict { current, .. } => {
+        SaveOutcome::Saved { version } => format!("saved as version {version}"),
+        SaveOutcome::Conflict { current, .. } => {
             let theirs: &str = current.try_get("body")?;
             format!("not saved: somebody changed the page to {theirs:?}")
         }
-        Outcome::Gone => "not saved: the page was deleted".to_owned(),
+        SaveOutcome::Gone => "not saved: the page was deleted".to_owned(),
     })
 }
 

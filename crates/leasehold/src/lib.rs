@@ -61,7 +61,7 @@ pub use lock::{Lease, Lock, LockStatus, Mode, Ticket, Waiting};
 pub use once::{Once, OnceOutcome, Run, RunState, Slot, Started};
 pub use stock::{
     Counter, Level, NewOrder, NewSale, Order, OrderOutcome, OrderState, Orders, Stock, StockStatus,
-    Take,
+    TakeOutcome,
 };
 pub use update::{
     Change, Command, Committed, Decision, Json, Reply, Transaction, Update, Value, Watch,

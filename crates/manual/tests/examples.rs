@@ -7,8 +7,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
-use leasehold::sql::{Changes, Outcome, Table};
-use leasehold::{Client, OrderOutcome, OrderState, RunState, Take};
+use leasehold::sql::{Changes, SaveOutcome, Table};
+use leasehold::{Client, OrderOutcome, OrderState, RunState, TakeOutcome};
 use sqlx::sqlite::SqliteRow;
 use sqlx::{FromRow, Row, SqlitePool};
 use testkit::{Kind, Store};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail};
-use leasehold::{Client, ErrorKind, OrderOutcome, Take};
+use leasehold::{Client, ErrorKind, OrderOutcome, TakeOutcome};
 
 use super::load::{Step, Worker};
 
@@ -56,7 +56,7 @@ impl Way for Tool {
         match self {
             Self::Update(client) => update(client, key).await,
             Self::Counter(client) => match client.counter(key).take(1).await? {
-                Take::Taken { .. } => Ok(Some(Step::default())),
+                TakeOutcome::Taken { .. } => Ok(Some(Step::default())),
                 _ => Ok(None),
             },
             Self::Stock(client) => {

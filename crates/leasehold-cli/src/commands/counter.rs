@@ -1,7 +1,7 @@
 //! `leasehold counter`: takes from a count, or adds to it, and prints what is left.
 
 use clap::{Args, Subcommand};
-use leasehold::Take;
+use leasehold::TakeOutcome;
 
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};
@@ -41,8 +41,8 @@ impl Counter {
             }
             Action::Take(Amount { key, quantity }) => {
                 match client.counter(&key).take(quantity).await? {
-                    Take::Taken { left } => output::line(left)?,
-                    Take::SoldOut { available } => {
+                    TakeOutcome::Taken { left } => output::line(left)?,
+                    TakeOutcome::SoldOut { available } => {
                         return Err(Failure::new(
                             Exit::REFUSED,
                             format_args!(

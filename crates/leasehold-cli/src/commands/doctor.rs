@@ -20,7 +20,7 @@ pub struct Doctor {
 
 impl Doctor {
     pub async fn execute(self, context: &Context) -> Outcome {
-        let checkup = context.client().await?.check().await?;
+        let checkup = context.client().await?.checkup().await?;
         let shown = if self.json {
             output::json(&checkup)
         } else {

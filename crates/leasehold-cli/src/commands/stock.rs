@@ -214,8 +214,8 @@ impl OneOrder {
     }
 
     async fn cancel(self, client: &Client) -> Done {
-        client.stock(&self.sale).cancel(&self.id).await?;
-        output::line(format_args!("order {:?} is cancelled", self.id))
+        let state = client.stock(&self.sale).cancel(&self.id).await?;
+        output::line(format_args!("order {:?} is {state}", self.id))
     }
 
     fn report(&self, state: OrderState) -> Done {

@@ -25,7 +25,7 @@ impl Client {
     ///
     /// ```
     /// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
-    /// let checkup = client.check().await?;
+    /// let checkup = client.checkup().await?;
     /// if !checkup.is_safe() {
     ///     checkup.findings.iter().for_each(|finding| eprintln!("{}", finding.message));
     /// }
@@ -36,7 +36,7 @@ impl Client {
     /// for one takes up to the client's timeout. It takes and releases locks under random names,
     /// changes no setting, and leaves only what expires by itself, cancelled or not. In SQL it
     /// creates leasehold's tables, as any first call does.
-    pub async fn check(&self) -> Result<Checkup> {
+    pub async fn checkup(&self) -> Result<Checkup> {
         let shared = &self.shared;
         let name = format!("doctor:{}", random_id()?);
         let examined = shared

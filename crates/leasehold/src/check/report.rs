@@ -6,7 +6,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::Error;
 
-/// The result of [`Client::check`](crate::Client::check). It serializes as
+/// The result of [`Client::checkup`](crate::Client::checkup). It serializes as
 /// `leasehold doctor --json` prints it.
 #[derive(Debug, Clone)]
 #[non_exhaustive]

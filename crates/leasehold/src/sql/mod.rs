@@ -4,7 +4,7 @@
 //! It needs no [`Client`](crate::Client), and leasehold creates and alters nothing for it.
 //!
 //! ```
-//! use leasehold::sql::{Outcome, Table};
+//! use leasehold::sql::{SaveOutcome, Table};
 //! use sqlx::Row;
 //!
 //! # #[cfg(not(feature = "sqlite"))] fn main() {}
@@ -15,9 +15,9 @@
 //! let pages = Table::new("pages", ["id"], "version")?;
 //!
 //! match pages.save(7).if_version(3).set("body", "new").execute(&pool).await? {
-//!     Outcome::Saved { version } => assert_eq!(version, 4),
-//!     Outcome::Conflict { current, .. } => println!("it now says {}", current.get::<&str, _>("body")),
-//!     Outcome::Gone => println!("somebody deleted it"),
+//!     SaveOutcome::Saved { version } => assert_eq!(version, 4),
+//!     SaveOutcome::Conflict { current, .. } => println!("it now says {}", current.get::<&str, _>("body")),
+//!     SaveOutcome::Gone => println!("somebody deleted it"),
 //! }
 //! # Ok(()) }
 //! ```
@@ -35,7 +35,7 @@ mod update;
 mod values;
 
 pub use driver::{Database, Executor};
-pub use save::{Delete, Deletion, Outcome, Save};
+pub use save::{Delete, DeleteOutcome, Save, SaveOutcome};
 pub use table::Table;
 pub use update::{Decision, Update};
 pub use values::{Changes, Key};

@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// How a [`Save`] ended.
 #[must_use = "a conflict means that nothing was saved"]
-pub enum Outcome<DB: Database> {
+pub enum SaveOutcome<DB: Database> {
     /// The row was written.
     Saved {
         /// The row's new version.
@@ -33,7 +33,7 @@ pub enum Outcome<DB: Database> {
 
 /// How a [`Delete`] ended.
 #[must_use = "a conflict means that nothing was deleted"]
-pub enum Deletion<DB: Database> {
+pub enum DeleteOutcome<DB: Database> {
     /// The row was deleted.
     Deleted,
     /// The row is at another version, and was left alone.
@@ -65,12 +65,12 @@ impl Table {
     /// Deletes a row if it is still at the version that the caller saw.
     ///
     /// ```
-    /// # use leasehold::sql::{Database, Deletion, Table};
+    /// # use leasehold::sql::{Database, DeleteOutcome, Table};
     /// # #[cfg(feature = "postgres")]
     /// # async fn example(pages: Table, pool: sqlx::PgPool) -> leasehold::Result<()> {
     /// match pages.delete(7).if_version(3).execute(&pool).await? {
-    ///     Deletion::Deleted | Deletion::Gone => println!("it is no more"),
-    ///     Deletion::Conflict { version, .. } => println!("it was edited, and is at {version}"),
+    ///     DeleteOutcome::Deleted | DeleteOutcome::Gone => println!("it is no more"),
+    ///     DeleteOutcome::Conflict { version, .. } => println!("it was edited, and is at {version}"),
     /// }
     /// # Ok(()) }
     /// ```
@@ -115,7 +115,7 @@ impl<'a, DB: Database> Save<'a, DB> {
     /// In your transaction the row stays locked until you end it. A deadlock or a serialization
     /// failure there is at once the error [`Conflict`](ErrorKind::Conflict). After any error, or
     /// after cancelling, roll the transaction back.
-    pub async fn execute<'c>(self, on: impl Executor<'c, DB>) -> Result<Outcome<DB>> {
+    pub async fn execute<'c>(self, on: impl Executor<'c, DB>) -> Result<SaveOutcome<DB>> {
         self.0.execute(on.place()).await
     }
 }
@@ -134,11 +134,13 @@ impl<DB: Database> Delete<'_, DB> {
     }
 
     /// Checks the version and deletes. Failures and cancelling are as in [`Save::execute`].
-    pub async fn execute<'c>(self, on: impl Executor<'c, DB>) -> Result<Deletion<DB>> {
+    pub async fn execute<'c>(self, on: impl Executor<'c, DB>) -> Result<DeleteOutcome<DB>> {
         Ok(match self.0.execute(on.place()).await? {
-            Outcome::Saved { .. } => Deletion::Deleted,
-            Outcome::Conflict { version, current } => Deletion::Conflict { version, current },
-            Outcome::Gone => Deletion::Gone,
+            SaveOutcome::Saved { .. } => DeleteOutcome::Deleted,
+            SaveOutcome::Conflict { version, current } => {
+                DeleteOutcome::Conflict { version, current }
+            }
+            SaveOutcome::Gone => DeleteOutcome::Gone,
         })
     }
 }
@@ -166,7 +168,7 @@ impl<'a, DB: Database> Checked<'a, DB> {
         }
     }
 
-    async fn execute(mut self, place: Place<'_, DB>) -> Result<Outcome<DB>> {
+    async fn execute(mut self, place: Place<'_, DB>) -> Result<SaveOutcome<DB>> {
         let outcome = match (self.check(), place) {
             (Err(error), _) => Err(error),
             (Ok(()), Place::Pool(pool)) => repeat(pool, self.budget, &mut self).await,
@@ -183,7 +185,7 @@ impl<'a, DB: Database> Checked<'a, DB> {
     }
 
     /// Runs once in the caller's transaction, where a retry would see the same snapshot.
-    async fn join(&mut self, connection: &mut DB::Connection) -> Result<Outcome<DB>> {
+    async fn join(&mut self, connection: &mut DB::Connection) -> Result<SaveOutcome<DB>> {
         if !connection.is_in_transaction() {
             return Err(Error::invalid(
                 "the connection is in no transaction; pass a transaction or the pool",
@@ -202,16 +204,20 @@ impl<'a, DB: Database> Checked<'a, DB> {
 }
 
 impl<DB: Database> Work<DB> for Checked<'_, DB> {
-    type Answer = Outcome<DB>;
+    type Answer = SaveOutcome<DB>;
 
     /// Reading first tells the answers apart before anything is written, so that the caller's
     /// transaction needs no savepoint.
-    async fn run(&mut self, connection: &mut DB::Connection, _: u32) -> Result<Done<Outcome<DB>>> {
+    async fn run(
+        &mut self,
+        connection: &mut DB::Connection,
+        _: u32,
+    ) -> Result<Done<SaveOutcome<DB>>> {
         let Some(found) = self.address.lock(connection).await? else {
-            return Ok(Done::Read(Outcome::Gone));
+            return Ok(Done::Read(SaveOutcome::Gone));
         };
         if Some(found.version) != self.expected {
-            return Ok(Done::Read(Outcome::Conflict {
+            return Ok(Done::Read(SaveOutcome::Conflict {
                 version: found.version,
                 current: found.row,
             }));
@@ -223,11 +229,11 @@ impl<DB: Database> Work<DB> for Checked<'_, DB> {
         };
         let written = self.address.write(connection, &found, &write).await?;
         let version = written.map_or(found.version.saturating_add(1), |row| row.version);
-        Ok(Done::Wrote(Outcome::Saved { version }))
+        Ok(Done::Wrote(SaveOutcome::Saved { version }))
     }
 }
 
-impl<DB: Database> fmt::Debug for Outcome<DB> {
+impl<DB: Database> fmt::Debug for SaveOutcome<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Saved { version } => write!(f, "Saved {{ version: {version} }}"),
@@ -237,7 +243,7 @@ impl<DB: Database> fmt::Debug for Outcome<DB> {
     }
 }
 
-impl<DB: Database> fmt::Debug for Deletion<DB> {
+impl<DB: Database> fmt::Debug for DeleteOutcome<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Deleted => f.write_str("Deleted"),

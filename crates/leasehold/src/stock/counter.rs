@@ -23,18 +23,18 @@ impl Client {
     /// # #[tokio::main] async fn main() -> leasehold::Result<()> {
     /// # let dir = tempfile::tempdir().unwrap();
     /// # let client = leasehold::Client::connect(&format!("sqlite://{}/doc.db", dir.path().display())).await?;
-    /// use leasehold::Take;
+    /// use leasehold::TakeOutcome;
     ///
     /// let tickets = client.counter("tickets");
     /// tickets.add(3).await?;
-    /// assert_eq!(tickets.take(2).await?, Take::Taken { left: 1 });
-    /// assert_eq!(tickets.take(2).await?, Take::SoldOut { available: 1 });
+    /// assert_eq!(tickets.take(2).await?, TakeOutcome::Taken { left: 1 });
+    /// assert_eq!(tickets.take(2).await?, TakeOutcome::SoldOut { available: 1 });
     /// # Ok(()) }
     /// ```
-    pub fn counter(&self, key: impl AsRef<str>) -> Counter {
+    pub fn counter(&self, key: impl Into<String>) -> Counter {
         Counter {
             client: self.clone(),
-            name: key.as_ref().into(),
+            name: key.into().into(),
         }
     }
 }
@@ -54,7 +54,7 @@ pub struct Counter {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use = "the counter may have been sold out"]
 #[non_exhaustive]
-pub enum Take {
+pub enum TakeOutcome {
     /// The whole quantity was taken.
     Taken {
         /// The count just after.
@@ -70,12 +70,12 @@ pub enum Take {
 impl Counter {
     /// Takes `quantity`, from 1 to 2^53 - 1, if that much is there. A missing key is
     /// [`NotFound`](ErrorKind::NotFound).
-    pub async fn take(&self, quantity: u64) -> Result<Take> {
+    pub async fn take(&self, quantity: u64) -> Result<TakeOutcome> {
         match self.change(quantity, -1).await? {
-            Changed::To(left) => Ok(Take::Taken {
+            Changed::To(left) => Ok(TakeOutcome::Taken {
                 left: left.unsigned_abs(),
             }),
-            Changed::Refused(Some(count)) => Ok(Take::SoldOut {
+            Changed::Refused(Some(count)) => Ok(TakeOutcome::SoldOut {
                 available: count.max(0).unsigned_abs(),
             }),
             Changed::Refused(None) => {

@@ -14,7 +14,7 @@ pub(crate) mod rules;
 mod sale;
 mod status;
 
-pub use counter::{Counter, Take};
+pub use counter::{Counter, TakeOutcome};
 pub use create::NewSale;
 pub use order::{NewOrder, OrderOutcome};
 pub use sale::Stock;

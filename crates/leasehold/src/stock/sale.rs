@@ -38,10 +38,10 @@ impl Client {
     /// assert_eq!(sale.status().await?.items["tv"].available, 99);
     /// # Ok(()) }
     /// ```
-    pub fn stock(&self, name: impl AsRef<str>) -> Stock {
+    pub fn stock(&self, name: impl Into<String>) -> Stock {
         Stock {
             client: self.clone(),
-            name: name.as_ref().into(),
+            name: name.into().into(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use leasehold::{
-    Client, ErrorKind, Mode, OnceOutcome, OrderOutcome, OrderState, RunState, Slot, Take,
+    Client, ErrorKind, Mode, OnceOutcome, OrderOutcome, OrderState, RunState, Slot, TakeOutcome,
 };
 use testkit::Store;
 
@@ -57,7 +57,7 @@ async fn values_open(store: Store) {
     );
     assert_eq!(
         client.counter("seats").take(8).await.unwrap(),
-        Take::Taken { left: 90 }
+        TakeOutcome::Taken { left: 90 }
     );
 
     let increment = || client.update("invoice", |n: Option<u64>| n.unwrap() + 1);
@@ -105,7 +105,7 @@ async fn sales_open(store: Store) {
     ));
 
     assert_eq!(sale.confirm("held").await.unwrap(), OrderState::Sold);
-    sale.cancel("sold").await.unwrap();
+    assert_eq!(sale.cancel("sold").await.unwrap(), OrderState::Cancelled);
     assert_eq!(levels().await, [[25, 0, 0], [98, 0, 2]]);
 }
 

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 pub use futures_util::future::join_all;
-pub use leasehold::{Client, ErrorKind, Order, OrderOutcome, OrderState, Stock, Take};
+pub use leasehold::{Client, ErrorKind, Order, OrderOutcome, OrderState, Stock, TakeOutcome};
 pub use testkit::{Kind, Store, eventually};
 
 /// Longer than any test.
@@ -82,7 +82,7 @@ pub async fn all_orders(sale: &Stock) -> BTreeMap<String, Order> {
 /// A counter's value, learned from a take that cannot succeed.
 pub async fn count(client: &Client, key: &str) -> u64 {
     match client.counter(key).take(LARGEST).await.unwrap() {
-        Take::SoldOut { available } => available,
+        TakeOutcome::SoldOut { available } => available,
         taken => panic!("{taken:?}"),
     }
 }

@@ -18,12 +18,15 @@ async fn a_counter_gives_only_what_it_has(store: Store) {
     assert_eq!(counter.add(3).await.unwrap(), 3);
     assert_eq!(
         counter.take(4).await.unwrap(),
-        Take::SoldOut { available: 3 }
+        TakeOutcome::SoldOut { available: 3 }
     );
-    assert_eq!(counter.take(3).await.unwrap(), Take::Taken { left: 0 });
+    assert_eq!(
+        counter.take(3).await.unwrap(),
+        TakeOutcome::Taken { left: 0 }
+    );
     assert_eq!(
         counter.take(1).await.unwrap(),
-        Take::SoldOut { available: 0 }
+        TakeOutcome::SoldOut { available: 0 }
     );
 
     for quantity in [0, LARGEST + 1, u64::MAX] {
@@ -42,7 +45,7 @@ async fn a_counter_gives_only_what_it_has(store: Store) {
     assert_fails(counter.add(1).await, ErrorKind::InvalidInput, "past");
     assert_eq!(
         counter.take(1).await.unwrap(),
-        Take::Taken { left: LARGEST - 1 }
+        TakeOutcome::Taken { left: LARGEST - 1 }
     );
 }
 
@@ -64,7 +67,7 @@ async fn racing_takes_get_exactly_what_there_is(store: Store) {
         clients[turn % 4].counter("n").take(quantity).await.unwrap()
     });
     let left = |take| match take {
-        Take::Taken { left } => Some(left),
+        TakeOutcome::Taken { left } => Some(left),
         _ => None,
     };
     let mut counts: Vec<_> = join_all(takes).await.into_iter().filter_map(left).collect();
@@ -100,11 +103,14 @@ async fn a_count_that_another_program_wrote_is_used_or_refused(store: Store) {
         ))),
     };
     set("100\n");
-    assert_eq!(counter.take(1).await.unwrap(), Take::Taken { left: 99 });
+    assert_eq!(
+        counter.take(1).await.unwrap(),
+        TakeOutcome::Taken { left: 99 }
+    );
     set("-3");
     assert_eq!(
         counter.take(1).await.unwrap(),
-        Take::SoldOut { available: 0 }
+        TakeOutcome::SoldOut { available: 0 }
     );
     assert_eq!(counter.add(1).await.unwrap(), -2);
     for text in ["", "many", "1.5", "1e3", "9007199254740993"] {
@@ -130,7 +136,7 @@ async fn a_redis_counter_is_a_plain_key_that_keeps_its_ttl_and_one_receipt() {
     for left in (90..100).rev() {
         assert_eq!(
             client.counter("a}b{").take(1).await.unwrap(),
-            Take::Taken { left }
+            TakeOutcome::Taken { left }
         );
     }
     assert_eq!(store.redis::<u64>("", &["DECR", "a}b{"]), 89);

@@ -59,12 +59,12 @@ async fn a_lost_reply_changes_nothing_twice(store: Store) {
     let (counter, write) = (client.counter("n"), counter_write(&store));
     assert_eq!(
         losing_the_reply(&link, write, counter.take(1)).await,
-        Take::Taken { left: 9 }
+        TakeOutcome::Taken { left: 9 }
     );
     assert_eq!(losing_the_reply(&link, write, counter.add(2)).await, 11);
     assert_eq!(
         losing_the_reply(&link, write, counter.take(11)).await,
-        Take::Taken { left: 0 }
+        TakeOutcome::Taken { left: 0 }
     );
     assert_eq!(count(&client, "n").await, 0);
 
@@ -103,7 +103,7 @@ async fn a_late_request_cannot_undo_what_its_caller_was_told(store: Store) {
     let late = link.hold_request(counter_write(&store));
     assert_eq!(
         client.counter("n").take(1).await.unwrap(),
-        Take::Taken { left: 9 }
+        TakeOutcome::Taken { left: 9 }
     );
     late.deliver();
     assert_eq!(count(&rival, "n").await, 9);
@@ -230,7 +230,10 @@ async fn cut_connections_under_load_lose_and_repeat_nothing(store: Store) {
             } else if task == 20 && turn % 4 == 0 {
                 link.reset();
             }
-            assert!(matches!(counter.take(1).await.unwrap(), Take::Taken { .. }));
+            assert!(matches!(
+                counter.take(1).await.unwrap(),
+                TakeOutcome::Taken { .. }
+            ));
             sell(&sale, &format!("{task} {turn}"), "tv", 1).await;
         }
     };
@@ -244,7 +247,7 @@ async fn concurrent_calls_share_round_trips(store: Store) {
     let before = link.round_trips();
     assert_eq!(
         client.counter("n").take(1).await.unwrap(),
-        Take::Taken { left: 9 }
+        TakeOutcome::Taken { left: 9 }
     );
     sell(&sale, "alone", "tv", 1).await;
     assert_eq!(

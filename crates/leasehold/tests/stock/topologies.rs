@@ -38,7 +38,10 @@ impl Crowd {
                     let id = format!("{task} {turn}");
                     hold(&sale, &id, "tv", LONG).await;
                     assert_eq!(sale.confirm(&id).await.unwrap(), OrderState::Sold);
-                    assert!(matches!(counter.take(1).await.unwrap(), Take::Taken { .. }));
+                    assert!(matches!(
+                        counter.take(1).await.unwrap(),
+                        TakeOutcome::Taken { .. }
+                    ));
                     served.fetch_add(1, SeqCst);
                     tokio::time::sleep(ms(2)).await;
                 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::time::Duration;
 
-pub use leasehold::sql::{Changes, Deletion, Outcome, Table};
+pub use leasehold::sql::{Changes, DeleteOutcome, SaveOutcome, Table};
 pub use leasehold::{Client, ErrorKind, Lease};
 pub use sqlx::Row;
 use sqlx::postgres::PgConnectOptions;
@@ -85,9 +85,9 @@ pub async fn views(tx: &mut Transaction) -> i64 {
 }
 
 #[track_caller]
-pub fn assert_saved(outcome: leasehold::Result<Outcome<Db>>, expected: i64) {
+pub fn assert_saved(outcome: leasehold::Result<SaveOutcome<Db>>, expected: i64) {
     assert!(
-        matches!(outcome, Ok(Outcome::Saved { version }) if version == expected),
+        matches!(outcome, Ok(SaveOutcome::Saved { version }) if version == expected),
         "{outcome:?}"
     );
 }

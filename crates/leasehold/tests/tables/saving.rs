@@ -28,14 +28,14 @@ async fn a_save_is_saved_in_conflict_or_gone(store: Store) {
     };
     assert_saved(save(1, "mine").await, 2);
 
-    let Outcome::Conflict { version, current } = save(1, "late").await.unwrap() else {
+    let SaveOutcome::Conflict { version, current } = save(1, "late").await.unwrap() else {
         panic!("a stale save went through");
     };
     assert_eq!(
         (version, current.get::<String, _>("body")),
         (2, "mine".into())
     );
-    assert!(matches!(save(3, "none").await, Ok(Outcome::Gone)));
+    assert!(matches!(save(3, "none").await, Ok(SaveOutcome::Gone)));
     assert_eq!(
         cells(&store, "SELECT body, version FROM pages ORDER BY id"),
         "mine 2 other 1"
@@ -48,10 +48,10 @@ async fn a_delete_is_done_in_conflict_or_gone(store: Store) {
     let delete = |version| pages.delete(1).if_version(version).execute(&pool);
     assert!(matches!(
         delete(5).await,
-        Ok(Deletion::Conflict { version: 1, .. })
+        Ok(DeleteOutcome::Conflict { version: 1, .. })
     ));
-    assert!(matches!(delete(1).await, Ok(Deletion::Deleted)));
-    assert!(matches!(delete(1).await, Ok(Deletion::Gone)));
+    assert!(matches!(delete(1).await, Ok(DeleteOutcome::Deleted)));
+    assert!(matches!(delete(1).await, Ok(DeleteOutcome::Gone)));
     assert_eq!(cells(&store, "SELECT id FROM pages"), "2");
 }
 
@@ -87,9 +87,9 @@ async fn one_of_many_saves_from_a_version_wins(store: Store) {
     let mut winners = Vec::new();
     for (writer, outcome) in join_all(saves).await.into_iter().enumerate() {
         match outcome.unwrap().unwrap() {
-            Outcome::Saved { version: 2 } => winners.push(format!("first {writer} 2")),
+            SaveOutcome::Saved { version: 2 } => winners.push(format!("first {writer} 2")),
             other => assert!(
-                matches!(other, Outcome::Conflict { version: 2, .. }),
+                matches!(other, SaveOutcome::Conflict { version: 2, .. }),
                 "{other:?}"
             ),
         }
@@ -111,7 +111,10 @@ async fn a_save_shares_the_fate_of_its_transaction(store: Store) {
             2,
         );
         let stale = pages.delete(1).if_version(1).execute(&mut tx).await;
-        assert!(matches!(stale, Ok(Deletion::Conflict { version: 2, .. })));
+        assert!(matches!(
+            stale,
+            Ok(DeleteOutcome::Conflict { version: 2, .. })
+        ));
         assert_saved(
             pages
                 .save(1)
@@ -152,7 +155,7 @@ async fn a_composite_key_picks_one_row(store: Store) {
     );
     assert!(matches!(
         seats.delete(("b", 2)).if_version(0).execute(&pool).await,
-        Ok(Deletion::Gone)
+        Ok(DeleteOutcome::Gone)
     ));
     let partial = seats.save("a").if_version(0).execute(&pool).await;
     assert_fails(partial, ErrorKind::InvalidInput, "the key has 2 columns");
@@ -234,7 +237,7 @@ async fn the_documented_triggers_expose_other_writers(store: Store) {
     store.sql(&documented("tables.md", product(&store)));
     for (writer, seen) in [(skip, 2), (recreate, 1)] {
         store.sql(writer);
-        let Outcome::Conflict { version, .. } = save(seen).await.unwrap() else {
+        let SaveOutcome::Conflict { version, .. } = save(seen).await.unwrap() else {
             panic!("{writer:?} went unnoticed");
         };
         assert_saved(save(version).await, version + 1);

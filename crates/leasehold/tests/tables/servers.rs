@@ -58,7 +58,7 @@ async fn a_stale_snapshot_of_the_callers_is_a_conflict_at_once(store: Store) {
         .await
     {
         // Without snapshot isolation MySQL can show the latest row.
-        Ok(Outcome::Conflict { version: 2, .. }) if store.kind() == Kind::Mysql => {}
+        Ok(SaveOutcome::Conflict { version: 2, .. }) if store.kind() == Kind::Mysql => {}
         other => assert_fails(other, ErrorKind::Conflict, "begin again"),
     }
     assert_eq!(page(&store), "rival 0 2");
