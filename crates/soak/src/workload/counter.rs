@@ -1,6 +1,6 @@
 //! Counters that are taken from, one at a time.
 
-use leasehold::{ErrorKind, Take};
+use leasehold::{ErrorKind, TakeOutcome};
 
 use super::{Worker, Workload};
 use crate::history::{Answer, Miss, Op};
@@ -30,8 +30,8 @@ pub(super) async fn take(worker: &mut Worker<'_>) {
                 .as_ref()
                 .is_err_and(|error| error.kind() == ErrorKind::NotFound);
             match taken? {
-                Take::Taken { left } => Ok(Answer::Left(left)),
-                Take::SoldOut { available: 0 } => Ok(Answer::TurnedAway),
+                TakeOutcome::Taken { left } => Ok(Answer::Left(left)),
+                TakeOutcome::SoldOut { available: 0 } => Ok(Answer::TurnedAway),
                 other => Err(Miss::Unexpected(format!("{other:?}"))),
             }
         })
