@@ -214,7 +214,11 @@ impl OneOrder {
     }
 
     async fn cancel(self, client: &Client) -> Done {
-        let state = client.stock(&self.sale).cancel(&self.id).await?;
+        let sale = client.stock(&self.sale);
+        sale.cancel(&self.id).await?;
+        // It may have expired before. The cancel has succeeded, whether or not that can be read.
+        let order = sale.find_order(&self.id).await.ok().flatten();
+        let state = order.map_or(OrderState::Cancelled, |order| order.state);
         output::line(format_args!("order {:?} is {state}", self.id))
     }
 

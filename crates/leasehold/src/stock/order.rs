@@ -53,23 +53,21 @@ impl Stock {
     /// # Ok(()) }
     /// ```
     pub async fn confirm(&self, order: &str) -> Result<OrderState> {
-        self.conclude(Verb::Confirm, order).await
-    }
-
-    /// Puts a held or sold order's items back on sale, once, and gives the order's state:
-    /// `Cancelled`, or `Expired` if its hold had run out. If the order has not arrived yet it is
-    /// blocked, so this also makes sure of an order whose outcome is unknown.
-    pub async fn cancel(&self, order: &str) -> Result<OrderState> {
-        self.conclude(Verb::Cancel, order).await
-    }
-
-    async fn conclude(&self, verb: Verb, order: &str) -> Result<OrderState> {
-        let request = Request::new(verb, order_entry(order)?);
+        let request = Request::new(Verb::Confirm, order_entry(order)?);
         let state = self.step(request).await.and_then(|answer| match answer {
             Answer::Order { state, .. } => Ok(state),
             other => Err(unexpected(&other)),
         });
         state.map_err(|error| self.about("order", order, error))
+    }
+
+    /// Puts a held or sold order's items back on sale, once. If the order has not arrived yet it
+    /// is blocked, so this also makes sure of an order whose outcome is unknown. Afterwards the
+    /// order holds nothing: it is cancelled, or it had expired.
+    pub async fn cancel(&self, order: &str) -> Result<()> {
+        let request = Request::new(Verb::Cancel, order_entry(order)?);
+        let cancelled = self.step(request).await.map(drop);
+        cancelled.map_err(|error| self.about("order", order, error))
     }
 }
 

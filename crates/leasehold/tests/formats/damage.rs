@@ -131,7 +131,7 @@ fn calls(client: &Client) -> Vec<LocalBoxFuture<'_, leasehold::Result<()>>> {
             .boxed_local(),
         async move { sale().restock("truck-1", [("radio", 5)]).await.map(drop) }.boxed_local(),
         async move { sale().confirm("held").await.map(drop) }.boxed_local(),
-        async move { sale().cancel("sold").await.map(drop) }.boxed_local(),
+        async move { sale().cancel("sold").await }.boxed_local(),
     ]
 }
 

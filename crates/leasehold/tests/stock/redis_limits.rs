@@ -85,10 +85,7 @@ async fn a_full_redis_takes_no_new_order_and_finishes_the_old_ones() {
 
     let new = sale.order("new").item("tv", 1).take();
     let (paid, new, left) = tokio::join!(sale.confirm("paid"), new, sale.cancel("left"));
-    assert_eq!(
-        (paid.unwrap(), left.unwrap()),
-        (OrderState::Sold, OrderState::Cancelled)
-    );
+    assert_eq!((paid.unwrap(), left.unwrap()), (OrderState::Sold, ()));
     assert_fails(new, ErrorKind::Unavailable, "out of memory");
     let (counter, other) = (client.counter("n"), client.stock("other"));
     let (taken, created) = tokio::join!(counter.take(1), other.create([("tv", 1)]).into_future());

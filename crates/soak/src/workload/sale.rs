@@ -99,7 +99,7 @@ async fn ask(sale: &Stock, op: Op) -> Result<Answer, Miss> {
         Op::Cancel(order) => sale
             .cancel(&order.to_string())
             .await
-            .map(|_| Answer::Done)?,
+            .map(|()| Answer::Done)?,
         Op::ListOrders => list(sale).await?,
         _ => {
             let level = |(
