@@ -14,6 +14,7 @@ Exit codes:
   1    refused, or not found
   64   bad usage or input
   69   store unavailable; nothing happened
+  70   a fault in leasehold itself
   71   the operating system refused something
   74   outcome unknown
   75   busy, or the wait ran out
