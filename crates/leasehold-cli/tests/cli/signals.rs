@@ -78,8 +78,10 @@ fn a_child_may_finish_its_clean_up_after_the_command_has_died() {
 #[test]
 fn a_signal_that_the_command_handles_ends_nothing() {
     let sandbox = Sandbox::local();
-    let script =
-        "trap \"echo reloaded\" HUP USR1; echo started; until [ -e go ]; do sh await go; done";
+    // A shell runs its trap only when its child has ended, and a child that is just being started
+    // can miss the signal. So the children are short-lived.
+    let script = "trap \"echo reloaded\" HUP USR1; echo started; \
+                  while [ -e await ] && [ ! -e go ]; do sleep 0.05; done";
     let holder = sandbox.spawn(&format!("run x --grace 0 -c '{script}; exit 0'"));
     holder.wait_for_stdout("started\n");
     holder.signal(Signal::HUP);

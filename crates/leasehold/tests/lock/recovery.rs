@@ -142,6 +142,15 @@ async fn a_full_server_refuses_new_locks_but_renews_and_hands_over() {
         ErrorKind::Unavailable,
         "OOM",
     );
+    // A waiter that has lost its subscription joins again before it subscribes. The refusal above
+    // can cause that too, if its deadline cuts an attempt short.
+    store.redis::<()>("", &["CLIENT", "KILL", "TYPE", "pubsub"]);
+    let listeners = || {
+        store
+            .redis::<Vec<String>>("", &["PUBSUB", "CHANNELS"])
+            .len()
+    };
+    eventually("the waiter listens again", async || listeners() == 1).await;
     lease.extend(LONG).await.unwrap();
     lease.release().await.unwrap();
     granted(waiter).await.release().await.unwrap();

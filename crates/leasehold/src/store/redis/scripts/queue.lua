@@ -275,6 +275,7 @@ local function join(mode, lease, beat, may_queue, place, channel, identity)
   if me and me.evicted == '1' then
     return { 'evicted', now_us, encode(me) }
   elseif me then
+    expire_holders()
     save_holder(refresh(me))
     return { 'granted', me.token }
   end
@@ -282,6 +283,8 @@ local function join(mode, lease, beat, may_queue, place, channel, identity)
   me = waiters > 0 and decode(caller, call('HGET', side, caller))
   local _, of = permits(mode)
   if me then
+    -- A renewal, so its first write must be one that a full server allows.
+    call('HDEL', side, caller)
     save_waiter(refresh(me))
   elseif of then
     local others = { holders[1], waiters > 0 and select(2, waiter_at(-1)) }
