@@ -1,9 +1,10 @@
 //! Who held each lock when, and with which token.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
 
 use super::{Rule, Violation, backwards};
-use crate::history::{Answer, Call, Mode, Op};
+use crate::history::{Answer, Call, Mode, Op, Time};
 
 struct Grant<'a> {
     call: &'a Call,
@@ -84,8 +85,9 @@ pub(super) fn exclusion(calls: &[&Call]) -> Vec<Violation> {
 }
 
 /// A token is greater than that of every grant that had arrived before it was asked for, and than
-/// that of every exclusive holder that had finished before it arrived.
-pub(super) fn tokens(calls: &[&Call]) -> Vec<Violation> {
+/// that of every exclusive holder that had finished before it arrived. The second does not hold for a
+/// call that was under way during a loss of data: it may bring a grant from before the loss.
+pub(super) fn tokens(calls: &[&Call], losses: &[RangeInclusive<Time>]) -> Vec<Violation> {
     let mut found = Vec::new();
     for (name, grants) in grants(calls) {
         let tokens: Vec<_> = grants
@@ -102,7 +104,10 @@ pub(super) fn tokens(calls: &[&Call]) -> Vec<Violation> {
         for [first, next] in valid.array_windows() {
             let take_turns = !go_together(&[first.mode, next.mode])
                 && first.call.held_until() <= next.call.ended;
-            if take_turns && first.token > next.token {
+            let is_during = |loss: &RangeInclusive<Time>| {
+                next.call.began <= *loss.end() && *loss.start() <= next.call.ended
+            };
+            if take_turns && first.token > next.token && !losses.iter().any(is_during) {
                 pairs.push([first.call, next.call]);
             }
         }
@@ -121,7 +126,22 @@ mod tests {
     use super::super::examples::*;
     use super::*;
     use crate::history::Mode::{Exclusive, Shared};
-    use crate::history::{Note, Time};
+    use crate::history::Note;
+
+    fn tokens(calls: &[&Call]) -> Vec<Violation> {
+        super::tokens(calls, &[])
+    }
+
+    #[test]
+    fn a_grant_from_before_a_loss_may_arrive_after_a_newer_one() {
+        let late = Call {
+            began: Time(0),
+            ..hold(2, Exclusive, 11..20, 4)
+        };
+        let calls = [&hold(1, Exclusive, 5..10, 5), &late];
+        assert_eq!(super::tokens(&calls, &[Time(2)..=Time(3)]).len(), 0);
+        assert_eq!(super::tokens(&calls, &[Time(12)..=Time(13)]).len(), 1);
+    }
 
     #[test]
     fn a_writer_goes_with_nobody_and_readers_go_together() {

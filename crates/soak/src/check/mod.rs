@@ -86,7 +86,7 @@ pub fn check(history: &History, plan: Plan, worked_s: u64) -> Verdict {
     let (allowed, mut found): (Vec<_>, Vec<_>) = leases::exclusion(&all)
         .into_iter()
         .partition(|overlap| overlap.calls.iter().any(meets_loss));
-    found.extend(leases::tokens(&all));
+    found.extend(leases::tokens(&all, &losses));
 
     let mut workloads: BTreeMap<_, Vec<&Call>> = BTreeMap::new();
     for call in &all {
