@@ -24,12 +24,13 @@ async fn submit(pool: &SqlitePool, pages: &Table, form: &Form) -> anyhow::Result
         .if_version(form.version)
         .set("body", &form.body);
     Ok(match save.execute(pool).await? {
-        SaveOutcome::Saved { version } => format!("saved as version {version}"),
+        SaveOutcome::Saved { version, .. } => format!("saved as version {version}"),
         SaveOutcome::Conflict { current, .. } => {
             let theirs: &str = current.try_get("body")?;
             format!("not saved: somebody changed the page to {theirs:?}")
         }
         SaveOutcome::Gone => "not saved: the page was deleted".to_owned(),
+        other => format!("not saved: {other:?}"),
     })
 }
 

@@ -38,6 +38,7 @@ pub(crate) struct Shared {
 }
 
 /// Settings for a [`Client`], from [`Client::builder`].
+#[derive(Clone)]
 #[must_use = "nothing happens until `connect` is awaited"]
 pub struct ClientBuilder {
     url: String,

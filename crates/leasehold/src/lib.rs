@@ -58,7 +58,7 @@ pub use check::{Checkup, Finding, Health, Topic};
 pub use client::{Client, ClientBuilder};
 pub use error::{Error, ErrorKind, Result};
 pub use lock::{Lease, Lock, LockStatus, Mode, Ticket, Waiting};
-pub use once::{Once, OnceOutcome, Run, RunState, Slot, Started};
+pub use once::{OnceJob, OnceOutcome, Run, RunState, Slot, Started};
 pub use stock::{
     Counter, Level, NewOrder, NewSale, Order, OrderOutcome, OrderState, Orders, Stock, StockStatus,
     TakeOutcome,

@@ -41,8 +41,8 @@ impl Counter {
             }
             Action::Take(Amount { key, quantity }) => {
                 match client.counter(&key).take(quantity).await? {
-                    TakeOutcome::Taken { left } => output::line(left)?,
-                    TakeOutcome::SoldOut { available } => {
+                    TakeOutcome::Taken { left, .. } => output::line(left)?,
+                    TakeOutcome::SoldOut { available, .. } => {
                         return Err(Failure::new(
                             Exit::REFUSED,
                             format_args!(

@@ -58,11 +58,15 @@ impl Once {
         let started = match start.await? {
             OnceOutcome::Here(started) => started,
             OnceOutcome::Elsewhere(run) => return self.not_run(&run),
+            other => return Err(Failure::new(Exit::INTERNAL, format_args!("{other:?}"))),
         };
         job.export(SLOT_VARIABLE, started.slot());
         let outcome = job.supervise(started.lease()).await;
         let believed_held = started.lease().check().is_ok();
-        let finished = started.finish(matches!(outcome, Ok(Exit::SUCCESS))).await;
+        let finished = match outcome {
+            Ok(Exit::SUCCESS) => started.succeed().await,
+            _ => started.fail().await,
+        };
         job::conclude(outcome, believed_held, finished)
     }
 

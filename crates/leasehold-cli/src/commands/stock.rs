@@ -193,14 +193,14 @@ impl Take {
             OrderOutcome::Sold => self.order.report(OrderState::Sold),
             OrderOutcome::Expired => self.order.report(OrderState::Expired),
             OrderOutcome::Cancelled => self.order.report(OrderState::Cancelled),
-            OrderOutcome::Held { expires_in } => output::line(format_args!(
+            OrderOutcome::Held { expires_in, .. } => output::line(format_args!(
                 "order {id:?} is held for {}",
                 duration::brief(expires_in)
             )),
-            OrderOutcome::SoldOut { sku, available } => refuse(format_args!(
+            OrderOutcome::SoldOut { sku, available, .. } => refuse(format_args!(
                 "sold out: sale {sale:?} has {available} of {sku:?} left, so order {id:?} took nothing"
             )),
-            OrderOutcome::LimitReached { sku, remaining } => refuse(format_args!(
+            OrderOutcome::LimitReached { sku, remaining, .. } => refuse(format_args!(
                 "limit reached: this buyer may have {remaining} more of {sku:?}, so order {id:?} took nothing"
             )),
             other => Err(Failure::new(Exit::INTERNAL, format_args!("{other:?}"))),

@@ -20,7 +20,7 @@ pub struct Checkup {
 }
 
 /// One fact about a store.
-#[derive(Debug, Clone, PartialEq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Finding {
     /// What it is about.
@@ -36,8 +36,7 @@ pub struct Finding {
 }
 
 /// How much a [`Finding`] matters, from least to most. It displays and serializes in lower case.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-#[serde(into = "String")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Health {
     /// The guarantee holds.
@@ -53,8 +52,7 @@ pub enum Health {
 }
 
 /// What a [`Finding`] is about. It displays and serializes in lower case, as in `round_trip`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
-#[serde(into = "String")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Topic {
     /// The server's product and version.
@@ -169,14 +167,14 @@ impl Display for Topic {
     }
 }
 
-impl From<Health> for String {
-    fn from(health: Health) -> Self {
-        health.to_string()
+impl Serialize for Health {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
-impl From<Topic> for String {
-    fn from(topic: Topic) -> Self {
-        topic.to_string()
+impl Serialize for Topic {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }

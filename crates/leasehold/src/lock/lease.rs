@@ -138,6 +138,16 @@ impl Lease {
         self.tenancy.held.lost().await
     }
 
+    /// Runs `work`, and drops it at its next await if the lease is lost.
+    pub(crate) async fn unless_lost<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        tokio::select! {
+            // After a pause, the work must not get another turn before the clock is read.
+            biased;
+            loss = self.lost() => Err(loss),
+            result = work => Ok(result),
+        }
+    }
+
     /// Resolves at the next renewal, for passing [`remaining`](Self::remaining) on to something
     /// that enforces it. Cancelling has no effect.
     pub async fn renewed(&self) {

@@ -6,7 +6,7 @@ use std::fmt;
 pub(crate) const MAX_HOLDERS: usize = 1000;
 
 /// How a ticket holds, or wants to hold, its lock. Different modes take turns.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mode {
     /// Alone.
@@ -41,6 +41,15 @@ impl Mode {
                 }
                 _ => false,
             })
+    }
+
+    /// Whether a holder in this mode has the lock to itself.
+    pub(crate) fn is_alone(self) -> bool {
+        match self {
+            Self::Exclusive => true,
+            Self::Shared => false,
+            Self::Permits { take, of } => take == of,
+        }
     }
 
     pub(crate) fn total_permits(self) -> Option<u32> {

@@ -1,6 +1,7 @@
 //! The builder that says which lock is wanted, and how.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::held::{Held, Part};
@@ -47,6 +48,7 @@ impl Client {
 }
 
 /// A request for a lock, from [`Client::lock`]. Requests are served in the order they arrive.
+#[derive(Clone)]
 #[must_use = "nothing happens until `acquire` or `run` is awaited"]
 pub struct Lock {
     client: Client,
@@ -144,7 +146,7 @@ impl Lock {
     /// store. It must not block.
     pub fn on_wait(self, report: impl Fn(&Waiting) + Send + Sync + 'static) -> Self {
         Self {
-            on_wait: Some(Box::new(report)),
+            on_wait: Some(Arc::new(report)),
             ..self
         }
     }
@@ -225,12 +227,7 @@ impl Lock {
     /// ```
     pub async fn run<T>(self, work: impl AsyncFnOnce(&Lease) -> T) -> Result<T> {
         let lease = self.acquire().await?;
-        let result = tokio::select! {
-            // After a pause, the work must not get another turn before the clock is read.
-            biased;
-            loss = lease.lost() => return Err(loss),
-            result = work(&lease) => result,
-        };
+        let result = lease.unless_lost(work(&lease)).await?;
         if let Err(error) = lease.release().await {
             tracing::warn!(%error, "the work finished, but its lock was not released cleanly");
         }

@@ -16,7 +16,7 @@ use crate::{Client, Error, ErrorKind, Result};
 const PARALLEL_READS: usize = 32;
 
 /// Who holds a lock and who waits for it. It serializes as `leasehold status --json` prints it.
-#[derive(Debug, Clone, PartialEq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct LockStatus {
     /// The lock's name.
@@ -30,7 +30,7 @@ pub struct LockStatus {
 }
 
 /// A holder or a waiter.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Ticket {
     /// The name of its host.
@@ -55,7 +55,7 @@ pub struct Ticket {
 
 /// What a request is waiting for, as given to [`Lock::on_wait`](crate::Lock::on_wait). It
 /// displays as one line for people, safe for a terminal.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Waiting {
     /// The lock's name.

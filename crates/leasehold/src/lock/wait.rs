@@ -18,7 +18,7 @@ const SHORTEST_REQUEST: Duration = Duration::from_millis(250);
 const SHORTEST_POLL: Duration = Duration::from_millis(2);
 const LONGEST_POLL_AT_HEAD: Duration = Duration::from_millis(50);
 
-pub(super) type OnWait = Box<dyn Fn(&Waiting) + Send + Sync>;
+pub(super) type OnWait = std::sync::Arc<dyn Fn(&Waiting) + Send + Sync>;
 
 #[derive(Clone, Copy)]
 pub(super) enum Limit {

@@ -1,10 +1,10 @@
 //! The record of a job's last runs, kept as one value beside its lock.
 
-use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::{Run, RunState};
 use crate::clock::Moment;
 use crate::name::MAX_NAME_BYTES;
 use crate::{Client, Error, Result, Ticket};
@@ -13,59 +13,49 @@ const FORMAT: u32 = 1;
 const MAX_RUNS: usize = 100;
 const KEY_SUFFIX: &str = ":once.leasehold";
 
-/// One run of a job. It serializes as `leasehold status --json` prints it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Run {
-    /// The name of its slot.
-    pub slot: String,
-    /// How far it has come.
-    pub state: RunState,
-    /// The name of its host.
-    pub host: String,
-    /// Its process id on that host.
-    pub pid: u32,
-    /// The token with which it held the job's lock.
-    pub token: u64,
-    /// When it began, by the store's clock.
-    #[serde(with = "timestamp")]
-    pub started_at: SystemTime,
-    /// When it succeeded or failed.
-    #[serde(with = "timestamp::optional")]
-    pub ended_at: Option<SystemTime>,
-}
-
-/// How far a run has come.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum RunState {
-    /// It holds the job's lock.
-    Running,
-    /// It ended well.
-    Succeeded,
-    /// It ended, and said that it had failed.
-    Failed,
-    /// It lost the lock before it said how it ended. Any part of its work may have been done.
-    Abandoned,
-}
-
-impl fmt::Display for RunState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Running => "running",
-            Self::Succeeded => "succeeded",
-            Self::Failed => "failed",
-            Self::Abandoned => "abandoned",
-        })
-    }
-}
-
+/// The stored form of a job's runs. It is apart from [`Run`], so that either can grow alone.
 #[derive(Serialize, Deserialize)]
 pub(super) struct History {
     format: u32,
     /// The oldest comes first.
-    pub runs: Vec<Run>,
+    pub runs: Vec<Record>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub slot: String,
+    #[serde(with = "StoredState")]
+    pub state: RunState,
+    pub host: String,
+    pub pid: u32,
+    pub token: u64,
+    #[serde(with = "timestamp")]
+    pub started_at: SystemTime,
+    #[serde(with = "timestamp::optional")]
+    pub ended_at: Option<SystemTime>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "RunState", rename_all = "lowercase")]
+enum StoredState {
+    Running,
+    Succeeded,
+    Failed,
+    Abandoned,
+}
+
+impl Record {
+    pub fn into_run(self) -> Run {
+        Run {
+            slot: self.slot,
+            state: self.state,
+            host: self.host,
+            pid: self.pid,
+            token: self.token,
+            started_at: self.started_at,
+            ended_at: self.ended_at,
+        }
+    }
 }
 
 impl History {
@@ -97,11 +87,11 @@ impl History {
         serde_json::to_vec(&self).map_err(|error| Error::invalid(error.to_string()))
     }
 
-    pub fn last_run_of(&self, slot: &str) -> Option<&Run> {
+    pub fn last_run_of(&self, slot: &str) -> Option<&Record> {
         self.runs.iter().rfind(|run| run.slot == slot)
     }
 
-    pub fn running(&mut self) -> impl Iterator<Item = &mut Run> {
+    pub fn running(&mut self) -> impl Iterator<Item = &mut Record> {
         self.runs
             .iter_mut()
             .filter(|run| run.state == RunState::Running)
@@ -145,7 +135,8 @@ impl Client {
         if History::key(name).is_err() || self.shared.store.clone().updates().is_err() {
             return Ok(Vec::new());
         }
-        Ok(self.look_at_job(name).await?.history.runs)
+        let records = self.look_at_job(name).await?.history.runs;
+        Ok(records.into_iter().map(Record::into_run).collect())
     }
 
     pub(super) async fn look_at_job(&self, name: &str) -> Result<Look> {
@@ -180,7 +171,7 @@ impl Client {
 }
 
 /// Times as RFC 3339 text.
-mod timestamp {
+pub(super) mod timestamp {
     use std::time::SystemTime;
 
     use jiff::Timestamp;

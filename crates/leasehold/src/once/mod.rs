@@ -4,12 +4,14 @@
 //! recorded as running after the grant and before the work, and as ended before the release. So a
 //! run that is still recorded as running when its token no longer holds the lock was abandoned.
 
+mod bid;
 mod history;
 mod request;
+mod run;
 mod slot;
 mod started;
 
-pub use history::{Run, RunState};
-pub use request::{Once, OnceOutcome};
+pub use request::{OnceJob, OnceOutcome};
+pub use run::{Run, RunState};
 pub use slot::Slot;
 pub use started::Started;

@@ -1,15 +1,8 @@
-//! Decides whether this caller is the one that runs a slot.
+//! The builder of a job that runs once a slot.
 
-use std::time::Duration;
-
-use super::history::{History, StoreClock};
+use super::bid::Bid;
 use super::{Run, RunState, Slot, Started};
-use crate::{Change, Client, Error, ErrorKind, Lease, Lock, Mode, Result};
-
-const FIRST_LOOK_AFTER: Duration = Duration::from_millis(25);
-const LOOK_AT_LEAST_EVERY: Duration = Duration::from_secs(2);
-/// A holder that is younger than this may be about to record its run.
-const RECORDED_WITHIN: Duration = Duration::from_secs(2);
+use crate::{Error, ErrorKind, Lock, Mode, Result};
 
 impl Lock {
     /// Makes this the lock of a job that runs once in `slot`, on whichever host comes first.
@@ -28,12 +21,13 @@ impl Lock {
     /// match job.run(async |_| send_invoices().await).await? {
     ///     OnceOutcome::Here(result) => println!("it ran here: {result:?}"),
     ///     OnceOutcome::Elsewhere(run) => println!("it is {} on {}", run.state, run.host),
+    ///     _ => {}
     /// }
     /// # assert_eq!(client.runs("invoices").await?[0].state, leasehold::RunState::Succeeded);
     /// # Ok(()) }
     /// ```
-    pub fn once(self, slot: Slot) -> Once {
-        Once {
+    pub fn once(self, slot: Slot) -> OnceJob {
+        OnceJob {
             lock: self,
             slot,
             retry_failed: false,
@@ -42,9 +36,9 @@ impl Lock {
 }
 
 /// A job that runs once a slot, from [`Lock::once`].
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 #[must_use = "nothing happens until `run` or `start` is awaited"]
-pub struct Once {
+pub struct OnceJob {
     lock: Lock,
     slot: Slot,
     retry_failed: bool,
@@ -52,7 +46,8 @@ pub struct Once {
 
 /// Whose a slot is.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[must_use]
+#[must_use = "the slot may be another's"]
+#[non_exhaustive]
 pub enum OnceOutcome<T> {
     /// It is this caller's.
     Here(T),
@@ -60,7 +55,7 @@ pub enum OnceOutcome<T> {
     Elsewhere(Run),
 }
 
-impl Once {
+impl OnceJob {
     /// Also runs a slot whose last run failed or was abandoned.
     pub fn retry_failed(self) -> Self {
         Self {
@@ -72,8 +67,9 @@ impl Once {
     /// Runs `work` unless the slot is another's, and records whether it gave `Ok`.
     ///
     /// If the lease is lost, `work` is dropped at its next await and the call fails with
-    /// [`LeaseLost`](ErrorKind::LeaseLost). That, a panic and cancelling leave the run abandoned.
-    /// So does an ending that cannot be recorded, but then the result is still returned.
+    /// [`LeaseLost`](ErrorKind::LeaseLost). That, a panic and cancelling the work leave the run
+    /// abandoned. So does an ending that cannot be recorded, but then the result is still returned.
+    /// Until the work begins, all is as in [`start`](Self::start).
     pub async fn run<T, E>(
         self,
         work: impl AsyncFnOnce(&Started) -> Result<T, E>,
@@ -82,12 +78,13 @@ impl Once {
             OnceOutcome::Here(started) => started,
             OnceOutcome::Elsewhere(run) => return Ok(OnceOutcome::Elsewhere(run)),
         };
-        let result = tokio::select! {
-            biased;
-            loss = started.lease().lost() => return Err(loss),
-            result = work(&started) => result,
+        let result = started.lease().unless_lost(work(&started)).await?;
+        let ended = if result.is_ok() {
+            RunState::Succeeded
+        } else {
+            RunState::Failed
         };
-        if let Err(error) = started.finish(result.is_ok()).await {
+        if let Err(error) = started.end(ended).await {
             tracing::warn!(%error, "the job has ended, but not cleanly");
         }
         Ok(OnceOutcome::Here(result))
@@ -95,7 +92,11 @@ impl Once {
 
     /// Takes the lock and records the slot as running, unless it is another's.
     ///
-    /// Cancelling releases the lock. If the run had been recorded by then, it is abandoned.
+    /// If the store falls silent while the start is recorded, it tries again for as long as the
+    /// lease lasts. After that it takes the record back and fails with
+    /// [`Unknown`](ErrorKind::Unknown). Cancelling takes it back too, in the background, and
+    /// releases the lock. Only if the store cannot be reached for that does the slot show as
+    /// abandoned with no work done.
     pub async fn start(self) -> Result<OnceOutcome<Started>> {
         let (client, name, mode) = self.lock.subject();
         if mode != Mode::Exclusive {
@@ -105,123 +106,28 @@ impl Once {
         }
         self.lock.check()?;
         let look = client.look_at_job(name).await?;
-        let job = Job {
+        let bid = Bid {
             client: client.clone(),
             name: name.to_owned(),
             slot: self.slot.name_at(look.clock.now())?,
             retry_failed: self.retry_failed,
         };
-        if let Some(run) = job.rival(&look.history) {
+        if let Some(run) = bid.rival(&look.history) {
             return Ok(OnceOutcome::Elsewhere(run));
         }
         let lease = tokio::select! {
             biased;
             lease = self.lock.acquire() => lease,
-            run = job.rival_appears() => return Ok(OnceOutcome::Elsewhere(run)),
+            run = bid.rival_appears() => return Ok(OnceOutcome::Elsewhere(run)),
         };
         match lease {
-            Ok(lease) => job.record_start(lease, look.clock).await,
-            Err(busy) if busy.kind() == ErrorKind::Busy => job
+            Ok(lease) => bid.start(lease, look.clock).await,
+            Err(busy) if busy.kind() == ErrorKind::Busy => bid
                 .rival_behind_holder()
                 .await?
                 .map(OnceOutcome::Elsewhere)
                 .ok_or(busy),
             Err(error) => Err(error),
-        }
-    }
-}
-
-/// One caller's bid for one slot.
-#[derive(Clone)]
-struct Job {
-    client: Client,
-    name: String,
-    slot: String,
-    retry_failed: bool,
-}
-
-impl Job {
-    /// The run that leaves this caller nothing to do.
-    fn rival(&self, history: &History) -> Option<Run> {
-        let run = history.last_run_of(&self.slot)?;
-        let went_wrong = matches!(run.state, RunState::Failed | RunState::Abandoned);
-        (!(went_wrong && self.retry_failed)).then(|| run.clone())
-    }
-
-    /// Hosts that start together all queue for the lock. The losers must not wait for the whole run.
-    async fn rival_appears(&self) -> Run {
-        let mut pause = FIRST_LOOK_AFTER;
-        loop {
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(LOOK_AT_LEAST_EVERY);
-            // How long an outage is borne is up to the wait for the lock.
-            if let Ok(look) = self.client.look_at_job(&self.name).await
-                && let Some(run) = self.rival(&look.history)
-            {
-                return run;
-            }
-        }
-    }
-
-    /// After "busy": whether the holder is running this very slot.
-    async fn rival_behind_holder(&self) -> Result<Option<Run>> {
-        let ends = crate::tries::after(RECORDED_WITHIN);
-        loop {
-            let mut look = self.client.look_at_job(&self.name).await?;
-            let rival = self.rival(&look.history);
-            let is_new = |holder: crate::Ticket| !holder.foreign && holder.age < RECORDED_WITHIN;
-            let may_record =
-                look.history.running().next().is_none() && look.holder.is_some_and(is_new);
-            if rival.is_some() || !may_record || tokio::time::Instant::now() >= ends {
-                return Ok(rival);
-            }
-            tokio::time::sleep(FIRST_LOOK_AFTER).await;
-        }
-    }
-
-    async fn record_start(self, lease: Lease, clock: StoreClock) -> Result<OnceOutcome<Started>> {
-        let run = Run {
-            slot: self.slot.clone(),
-            state: RunState::Running,
-            host: self.client.shared.host.clone(),
-            pid: std::process::id(),
-            token: lease.token(),
-            started_at: clock.now(),
-            ended_at: None,
-        };
-        let job = self.clone();
-        let record = move |stored: Option<Vec<u8>>| {
-            let mut history = History::decode(&job.name, stored.as_deref())?;
-            for other in history.running() {
-                if other.token > run.token {
-                    let cause = format!("a later holder of lock {:?} is running the job", job.name);
-                    return Err(Error::new(ErrorKind::LeaseLost, cause));
-                }
-                other.state = RunState::Abandoned;
-            }
-            if let Some(rival) = job.rival(&history) {
-                return Ok((Change::Keep, Some(rival)));
-            }
-            history.runs.push(run.clone());
-            Ok((Change::Set(history.encode()?), None))
-        };
-        lease.check()?;
-        match self
-            .client
-            .update(History::key(&self.name)?, record)
-            .await??
-        {
-            (_, None) => Ok(OnceOutcome::Here(Started::new(
-                self.client,
-                lease,
-                self.slot,
-                clock,
-            ))),
-            (_, Some(rival)) => {
-                // If this fails, the lease runs out, and the answer is the same.
-                let _ = lease.release().await;
-                Ok(OnceOutcome::Elsewhere(rival))
-            }
         }
     }
 }

@@ -10,10 +10,13 @@ use crate::{Change, Client, Error, Lease, Result};
 /// leaves the run abandoned.
 ///
 /// ```
-/// # async fn example(job: leasehold::Once) -> leasehold::Result<()> {
+/// # async fn example(job: leasehold::OnceJob) -> leasehold::Result<()> {
 /// if let leasehold::OnceOutcome::Here(run) = job.start().await? {
 ///     println!("running slot {} with token {}", run.slot(), run.lease().token());
-///     run.finish(true).await?;
+///     match std::fs::copy("orders.db", "orders.backup") {
+///         Ok(_) => run.succeed().await?,
+///         Err(_) => run.fail().await?,
+///     }
 /// }
 /// # Ok(()) }
 /// ```
@@ -45,16 +48,20 @@ impl Started {
         &self.lease
     }
 
-    /// Records how the run ended, and then releases the lock as [`Lease::release`] does. It bears
-    /// an outage for as long as the lease lasts. If it fails to record, or is cancelled before it
-    /// has, the run is abandoned.
-    pub async fn finish(self, succeeded: bool) -> Result<()> {
+    /// Records that the run succeeded, and then releases the lock as [`Lease::release`] does. It
+    /// bears an outage for as long as the lease lasts. If it fails to record, or is cancelled before
+    /// it has, the run is abandoned.
+    pub async fn succeed(self) -> Result<()> {
+        self.end(RunState::Succeeded).await
+    }
+
+    /// Records that the run failed. Errors and cancelling are as in [`succeed`](Self::succeed).
+    pub async fn fail(self) -> Result<()> {
+        self.end(RunState::Failed).await
+    }
+
+    pub(super) async fn end(self, state: RunState) -> Result<()> {
         let (token, now) = (self.lease.token(), self.clock.now());
-        let state = if succeeded {
-            RunState::Succeeded
-        } else {
-            RunState::Failed
-        };
         let job = self.lease.name().to_owned();
         let record = move |stored: Option<Vec<u8>>| {
             let mut history = History::decode(&job, stored.as_deref())?;

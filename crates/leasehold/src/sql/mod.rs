@@ -15,9 +15,10 @@
 //! let pages = Table::new("pages", ["id"], "version")?;
 //!
 //! match pages.save(7).if_version(3).set("body", "new").execute(&pool).await? {
-//!     SaveOutcome::Saved { version } => assert_eq!(version, 4),
+//!     SaveOutcome::Saved { version, .. } => assert_eq!(version, 4),
 //!     SaveOutcome::Conflict { current, .. } => println!("it now says {}", current.get::<&str, _>("body")),
 //!     SaveOutcome::Gone => println!("somebody deleted it"),
+//!     other => println!("not saved: {other:?}"),
 //! }
 //! # Ok(()) }
 //! ```
@@ -37,5 +38,5 @@ mod values;
 pub use driver::{Database, Executor};
 pub use save::{Delete, DeleteOutcome, Save, SaveOutcome};
 pub use table::Table;
-pub use update::{Decision, Update};
+pub use update::{RowDecision, RowUpdate};
 pub use values::{Changes, Key};

@@ -14,13 +14,16 @@ use crate::{Error, ErrorKind, Result};
 
 /// How a [`Save`] ended.
 #[must_use = "a conflict means that nothing was saved"]
+#[non_exhaustive]
 pub enum SaveOutcome<DB: Database> {
     /// The row was written.
+    #[non_exhaustive]
     Saved {
         /// The row's new version.
         version: i64,
     },
     /// The row is at another version, and was left alone.
+    #[non_exhaustive]
     Conflict {
         /// The row's version now.
         version: i64,
@@ -33,10 +36,12 @@ pub enum SaveOutcome<DB: Database> {
 
 /// How a [`Delete`] ended.
 #[must_use = "a conflict means that nothing was deleted"]
+#[non_exhaustive]
 pub enum DeleteOutcome<DB: Database> {
     /// The row was deleted.
     Deleted,
     /// The row is at another version, and was left alone.
+    #[non_exhaustive]
     Conflict {
         /// The row's version now.
         version: i64,
@@ -48,10 +53,12 @@ pub enum DeleteOutcome<DB: Database> {
 }
 
 /// A write to one row, from [`Table::save`].
+#[derive(Debug)]
 #[must_use = "nothing happens until `execute` is awaited"]
 pub struct Save<'a, DB: Database>(Checked<'a, DB>);
 
 /// The removal of one row, from [`Table::delete`].
+#[derive(Debug)]
 #[must_use = "nothing happens until `execute` is awaited"]
 pub struct Delete<'a, DB: Database>(Checked<'a, DB>);
 
@@ -71,6 +78,7 @@ impl Table {
     /// match pages.delete(7).if_version(3).execute(&pool).await? {
     ///     DeleteOutcome::Deleted | DeleteOutcome::Gone => println!("it is no more"),
     ///     DeleteOutcome::Conflict { version, .. } => println!("it was edited, and is at {version}"),
+    ///     other => println!("not deleted: {other:?}"),
     /// }
     /// # Ok(()) }
     /// ```
@@ -174,7 +182,7 @@ impl<'a, DB: Database> Checked<'a, DB> {
             (Ok(()), Place::Pool(pool)) => repeat(pool, self.budget, &mut self).await,
             (Ok(()), Place::Connection(connection)) => self.join(connection).await,
         };
-        outcome.map_err(|error| error.context(self.address.table))
+        outcome.map_err(|error| error.context(self.address.table.title()))
     }
 
     fn check(&self) -> Result<()> {
@@ -230,6 +238,17 @@ impl<DB: Database> Work<DB> for Checked<'_, DB> {
         let written = self.address.write(connection, &found, &write).await?;
         let version = written.map_or(found.version.saturating_add(1), |row| row.version);
         Ok(Done::Wrote(SaveOutcome::Saved { version }))
+    }
+}
+
+/// Shows neither the key nor the values.
+impl<DB: Database> fmt::Debug for Checked<'_, DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map()
+            .entry(&"table", self.address.table)
+            .entry(&"if_version", &self.expected)
+            .entry(&"columns", &self.changes)
+            .finish()
     }
 }
 

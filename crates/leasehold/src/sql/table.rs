@@ -52,13 +52,15 @@ impl Table {
         }
         if table.key.is_empty() {
             return Err(Error::invalid(format!(
-                "{table} needs at least one key column"
+                "{} needs at least one key column",
+                table.title()
             )));
         }
         if table.key.contains(&table.version) {
             return Err(Error::invalid(format!(
-                "the version column {} of {table} is also part of its key",
-                table.version
+                "the version column {} of {} is also part of its key",
+                table.version,
+                table.title()
             )));
         }
         Ok(table)
@@ -68,12 +70,11 @@ impl Table {
         let parts = self.path.iter().map(|name| name.quoted(dialect));
         Ok(parts.collect::<Result<Vec<_>>>()?.join("."))
     }
-}
 
-impl fmt::Display for Table {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// What an error message calls it.
+    pub(super) fn title(&self) -> String {
         let parts: Vec<_> = self.path.iter().map(Name::to_string).collect();
-        write!(f, "table {}", parts.join("."))
+        format!("table {}", parts.join("."))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Read, change and write, again and again until no other writer gets in between.
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ const CONFLICTS_BEFORE_LOCKING: u32 = 2;
 
 /// What the closure of [`Table::update`] returns: [`Changes`], or `Result<Changes, E>` if it may
 /// refuse. The update then gives the row `R`, or `Result<R, E>`.
-pub trait Decision<DB: Database, R> {
+pub trait RowDecision<DB: Database, R> {
     /// What the update gives.
     type Output: Send;
 
@@ -33,7 +34,7 @@ pub enum Verdict<'a, DB: Database, R, O> {
     Refuse(O),
 }
 
-impl<DB: Database, R: Send> Decision<DB, R> for Changes<'_, DB> {
+impl<DB: Database, R: Send> RowDecision<DB, R> for Changes<'_, DB> {
     type Output = R;
 
     fn verdict<'c>(self) -> Verdict<'c, DB, R, R>
@@ -44,7 +45,7 @@ impl<DB: Database, R: Send> Decision<DB, R> for Changes<'_, DB> {
     }
 }
 
-impl<DB: Database, R: Send, E: Send> Decision<DB, R> for Result<Changes<'_, DB>, E> {
+impl<DB: Database, R: Send, E: Send> RowDecision<DB, R> for Result<Changes<'_, DB>, E> {
     type Output = Result<R, E>;
 
     fn verdict<'c>(self) -> Verdict<'c, DB, R, Result<R, E>>
@@ -60,7 +61,7 @@ impl<DB: Database, R: Send, E: Send> Decision<DB, R> for Result<Changes<'_, DB>,
 
 /// A read, change and write of one row, from [`Table::update`].
 #[must_use = "nothing happens until `execute` is awaited"]
-pub struct Update<'a, DB: Database, R, F> {
+pub struct RowUpdate<'a, DB: Database, R, F> {
     address: Address<'a, DB>,
     change: F,
     budget: Budget,
@@ -98,12 +99,12 @@ impl Table {
         &'a self,
         key: impl Key<'a, DB, Shape>,
         change: F,
-    ) -> Update<'a, DB, R, F>
+    ) -> RowUpdate<'a, DB, R, F>
     where
         DB: Database,
         F: FnMut(R) -> D,
     {
-        Update {
+        RowUpdate {
             address: Address {
                 table: self,
                 key: key.values(),
@@ -115,12 +116,12 @@ impl Table {
     }
 }
 
-impl<DB, R, F, D> Update<'_, DB, R, F>
+impl<DB, R, F, D> RowUpdate<'_, DB, R, F>
 where
     DB: Database,
     R: for<'r> FromRow<'r, DB::Row>,
     F: FnMut(R) -> D + Send,
-    D: Decision<DB, R>,
+    D: RowDecision<DB, R>,
 {
     /// The most attempts to make. The default is 100.
     pub fn attempts(mut self, attempts: u32) -> Self {
@@ -146,16 +147,16 @@ where
             Ok(()) => repeat(pool, self.budget, &mut self).await,
             Err(error) => Err(error),
         };
-        output.map_err(|error| error.context(self.address.table))
+        output.map_err(|error| error.context(self.address.table.title()))
     }
 }
 
-impl<DB, R, F, D> Work<DB> for Update<'_, DB, R, F>
+impl<DB, R, F, D> Work<DB> for RowUpdate<'_, DB, R, F>
 where
     DB: Database,
     R: for<'r> FromRow<'r, DB::Row>,
     F: FnMut(R) -> D + Send,
-    D: Decision<DB, R>,
+    D: RowDecision<DB, R>,
 {
     type Answer = D::Output;
 
@@ -185,5 +186,15 @@ where
             .write(connection, &found, &Write::Set(&changes))
             .await?;
         Ok(Done::Wrote(output(decode(&saved.ok_or_else(missing)?)?)))
+    }
+}
+
+impl<DB: Database, R, F> fmt::Debug for RowUpdate<'_, DB, R, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RowUpdate")
+            .field("table", self.address.table)
+            .field("attempts", &self.budget.attempts)
+            .field("timeout", &self.budget.timeout)
+            .finish_non_exhaustive()
     }
 }

@@ -27,8 +27,8 @@ impl Client {
     ///
     /// let tickets = client.counter("tickets");
     /// tickets.add(3).await?;
-    /// assert_eq!(tickets.take(2).await?, TakeOutcome::Taken { left: 1 });
-    /// assert_eq!(tickets.take(2).await?, TakeOutcome::SoldOut { available: 1 });
+    /// assert!(matches!(tickets.take(2).await?, TakeOutcome::Taken { left: 1, .. }));
+    /// assert!(matches!(tickets.take(2).await?, TakeOutcome::SoldOut { available: 1, .. }));
     /// # Ok(()) }
     /// ```
     pub fn counter(&self, key: impl Into<String>) -> Counter {
@@ -56,11 +56,13 @@ pub struct Counter {
 #[non_exhaustive]
 pub enum TakeOutcome {
     /// The whole quantity was taken.
+    #[non_exhaustive]
     Taken {
         /// The count just after.
         left: u64,
     },
     /// There is too little, and nothing was taken.
+    #[non_exhaustive]
     SoldOut {
         /// How much there is.
         available: u64,

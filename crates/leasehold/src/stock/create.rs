@@ -41,7 +41,7 @@ impl Stock {
 }
 
 /// A sale to be created, from [`Stock::create`].
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 #[must_use = "nothing happens until it is awaited"]
 pub struct NewSale {
     stock: Stock,

@@ -27,7 +27,7 @@ impl Stock {
     ///
     /// match sale.order("o-81").item("tv", 1).item("cable", 2).take().await? {
     ///     OrderOutcome::Sold => println!("it is yours"),
-    ///     OrderOutcome::SoldOut { sku, available } => println!("only {available} of {sku} left"),
+    ///     OrderOutcome::SoldOut { sku, available, .. } => println!("only {available} of {sku} left"),
     ///     other => println!("not sold: {other:?}"),
     /// }
     /// # Ok(()) }
@@ -89,11 +89,13 @@ pub enum OrderOutcome {
     /// The items are sold to this order.
     Sold,
     /// The items are set aside for this order until it is [confirmed](Stock::confirm).
+    #[non_exhaustive]
     Held {
         /// How long is left, by the store's clock. Repeating an order does not extend its hold.
         expires_in: Duration,
     },
     /// There is too little of a SKU, and nothing was taken.
+    #[non_exhaustive]
     SoldOut {
         /// Which SKU.
         sku: String,
@@ -101,6 +103,7 @@ pub enum OrderOutcome {
         available: u64,
     },
     /// The buyer would have more of a SKU than the sale allows, and nothing was taken.
+    #[non_exhaustive]
     LimitReached {
         /// Which SKU.
         sku: String,

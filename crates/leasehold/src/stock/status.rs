@@ -146,7 +146,7 @@ impl Stock {
 }
 
 /// A place in a sale's orders, from [`Stock::orders`].
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 #[must_use = "nothing is read until `next_page` is awaited"]
 pub struct Orders {
     stock: Stock,

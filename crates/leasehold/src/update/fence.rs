@@ -9,18 +9,18 @@ use serde::{Deserialize, Serialize};
 
 use super::protocol::{Attempt, Write};
 use crate::name::check_name;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Lease, Result};
 
 const FORMAT: u32 = 1;
 const MAX_LOCKS_A_KEY: usize = 256;
 const TOKENS: std::ops::Range<u64> = 1..1 << 53;
 
 /// The token of each lock that one update is fenced by.
-#[derive(Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Fence(BTreeMap<String, u64>);
 
 impl Fence {
-    pub fn and(mut self, lock: String, token: u64) -> Result<Self> {
+    fn and(mut self, lock: String, token: u64) -> Result<Self> {
         check_name("lock name", &lock)?;
         if !TOKENS.contains(&token) {
             return Err(Error::invalid(format!(
@@ -34,6 +34,34 @@ impl Fence {
         }
         self.0.insert(lock, token);
         Ok(self)
+    }
+}
+
+/// The fences that a builder has been given, or what is wrong with one of them.
+#[derive(Debug, Clone)]
+pub(super) struct Fencing(Result<Option<Fence>>);
+
+impl Fencing {
+    pub const NONE: Self = Self(Ok(None));
+
+    pub fn and_lease(self, lease: &Lease) -> Self {
+        if !lease.mode().is_alone() {
+            return Self(Err(Error::invalid(format!(
+                "lock {:?} is not held exclusively, so its holders would fence each other out",
+                lease.name()
+            ))));
+        }
+        let add = |fencing: Self, (name, _, token): (&str, _, _)| fencing.and(name.into(), token);
+        lease.grants().fold(self, add)
+    }
+
+    pub fn and(self, lock: String, token: u64) -> Self {
+        let add = |fence: Option<Fence>| fence.unwrap_or_default().and(lock, token);
+        Self(self.0.and_then(add).map(Some))
+    }
+
+    pub fn checked(self) -> Result<Option<Fence>> {
+        self.0
     }
 }
 
@@ -89,8 +117,12 @@ impl Fences {
 
     /// Stages the tokens of a holder that is [`Standing::Newer`].
     pub fn raise(&mut self, fence: &Fence, attempt: &mut dyn Attempt) -> Result<()> {
+        attempt.stage(Write::Fences(&self.raised(fence)?))
+    }
+
+    /// The stored form, with that holder's tokens.
+    pub fn raised(&mut self, fence: &Fence) -> Result<Vec<u8>> {
         self.tokens.extend(fence.0.clone());
-        let stored = serde_json::to_vec(self).map_err(|error| Error::invalid(error.to_string()))?;
-        attempt.stage(Write::Fences(&stored))
+        serde_json::to_vec(self).map_err(|error| Error::invalid(error.to_string()))
     }
 }

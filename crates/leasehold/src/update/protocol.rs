@@ -66,13 +66,15 @@ pub(crate) trait UpdateStore: Send + Sync {
         times: Times,
     ) -> Result<(Stored, Box<dyn Attempt>)>;
 
-    /// Begins a Redis transaction on `first` and `others`.
+    /// Begins a Redis transaction on `first` and `others`. `with_fences`, it also watches their
+    /// fences, and gives those in the order of the keys.
     async fn watch(
         self: Arc<Self>,
         _first: &str,
         _others: &[String],
+        _with_fences: bool,
         _times: Times,
-    ) -> Result<Box<dyn Watched>> {
+    ) -> Result<(Vec<Option<Vec<u8>>>, Box<dyn Watched>)> {
         Err(Error::unsupported(
             "a transaction of Redis commands needs a Redis store; `update` works on this one",
         ))
@@ -117,6 +119,9 @@ pub(crate) trait Watched: Commit {
     async fn read(&mut self, command: Words, until: Instant) -> Result<Reply>;
 
     fn queue(&mut self, command: Words) -> Result<()>;
+
+    /// Queues the writing of a watched key's fences.
+    fn queue_fences(&mut self, key: &str, fences: &[u8]);
 
     /// Forgets what was queued.
     fn discard(&mut self);

@@ -7,11 +7,11 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::budget::{Budget, Limits};
-use super::fence::Fence;
+use super::fence::{Fence, Fencing};
 use super::protocol::UpdateStore;
 use super::value::decode;
 use super::{Decision, Value, alone, combined};
-use crate::{Client, Error, Lease, Mode, Result};
+use crate::{Client, Lease, Result};
 
 impl Client {
     /// The value of `key`, or `None` if it has none. Cancelling has no effect.
@@ -115,7 +115,7 @@ pub struct Update<'a, D> {
     client: Client,
     name: String,
     limits: Limits,
-    fence: Result<Option<Fence>>,
+    fencing: Fencing,
     start: Start<'a, D>,
 }
 
@@ -125,7 +125,7 @@ impl<'a, D> Update<'a, D> {
             client: client.clone(),
             name,
             limits: Limits::of(client),
-            fence: Ok(None),
+            fencing: Fencing::NONE,
             start,
         }
     }
@@ -152,8 +152,9 @@ impl<'a, D> Update<'a, D> {
     }
 
     /// Fails with [`Fenced`](crate::ErrorKind::Fenced) if a later holder of the lease's lock has
-    /// begun a fenced update of this key. The lock must be exclusive, and may be in another store.
-    /// It covers every name of the lease, and each further call adds its own.
+    /// begun a fenced update of this key. The lease must be exclusive or have all the permits, and
+    /// its lock may be in another store. It covers every name of the lease, and each further call
+    /// adds its own.
     ///
     /// ```
     /// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
@@ -163,21 +164,13 @@ impl<'a, D> Update<'a, D> {
     /// # }
     /// ```
     pub fn fenced(mut self, lease: &Lease) -> Self {
-        if lease.mode() == Mode::Exclusive {
-            let add = |update: Self, (name, _, token)| update.fenced_by(name, token);
-            return lease.grants().fold(self, add);
-        }
-        self.fence = Err(Error::invalid(format!(
-            "lock {:?} is not held exclusively, so its holders would fence each other out",
-            lease.name()
-        )));
+        self.fencing = self.fencing.and_lease(lease);
         self
     }
 
     /// Like [`fenced`](Self::fenced), for a token that was passed on from the lease's holder.
     pub fn fenced_by(mut self, lock: impl Into<String>, token: u64) -> Self {
-        let add = |fence: Option<Fence>| fence.unwrap_or_default().and(lock.into(), token);
-        self.fence = self.fence.and_then(add).map(Some);
+        self.fencing = self.fencing.and(lock.into(), token);
         self
     }
 }
@@ -191,7 +184,7 @@ impl<'a, D: 'a> IntoFuture for Update<'a, D> {
             let plan = Plan {
                 store: self.client.shared.store.clone().updates()?,
                 key: self.client.value_key(&self.name)?,
-                fence: self.fence?,
+                fence: self.fencing.checked()?,
                 budget: self.limits.start(&self.client)?,
                 client: self.client,
             };

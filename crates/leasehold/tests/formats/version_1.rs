@@ -55,10 +55,10 @@ async fn values_open(store: Store) {
         client.get::<String>("config").await.unwrap().unwrap(),
         r#"{"replicas":3}"#
     );
-    assert_eq!(
+    assert!(matches!(
         client.counter("seats").take(8).await.unwrap(),
-        TakeOutcome::Taken { left: 90 }
-    );
+        TakeOutcome::Taken { left: 90, .. }
+    ));
 
     let increment = || client.update("invoice", |n: Option<u64>| n.unwrap() + 1);
     assert_eq!(

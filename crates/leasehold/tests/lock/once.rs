@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::SystemTime;
 
-use leasehold::{Once, OnceOutcome, Run, RunState, Slot, Started};
+use leasehold::{OnceJob, OnceOutcome, Run, RunState, Slot, Started};
 
 use crate::common::*;
 
@@ -15,21 +15,21 @@ crate::with_a_queue!(
     a_schedule_goes_by_the_clock_of_the_store,
 );
 
-fn job(client: &Client, slot: &str) -> Once {
+fn job(client: &Client, slot: &str) -> OnceJob {
     client.lock("job").once(Slot::named(slot).unwrap())
 }
 
-async fn start(job: Once) -> Started {
+async fn start(job: OnceJob) -> Started {
     match job.start().await.unwrap() {
         OnceOutcome::Here(started) => started,
-        OnceOutcome::Elsewhere(run) => panic!("the slot is another's: {run:?}"),
+        other => panic!("the slot is another's: {other:?}"),
     }
 }
 
-async fn rival(job: Once) -> Run {
+async fn rival(job: OnceJob) -> Run {
     match job.start().await.unwrap() {
-        OnceOutcome::Here(started) => panic!("the slot ran again: {started:?}"),
         OnceOutcome::Elsewhere(run) => run,
+        other => panic!("the slot ran again: {other:?}"),
     }
 }
 
@@ -88,13 +88,13 @@ async fn slots_never_overlap(store: Store) {
     let tuesday = tokio::spawn(start(job(&client, "tuesday")));
     wait_for_waiters(&client, "job", 1).await;
     assert_eq!(states(&client).await, [RunState::Running]);
-    monday.finish(true).await.unwrap();
+    monday.succeed().await.unwrap();
     let tuesday = tuesday.await.unwrap();
     assert_eq!(
         states(&client).await,
         [RunState::Succeeded, RunState::Running]
     );
-    tuesday.finish(true).await.unwrap();
+    tuesday.succeed().await.unwrap();
 }
 
 async fn a_slot_that_went_wrong_runs_again_only_if_asked(store: Store) {
@@ -112,7 +112,7 @@ async fn a_slot_that_went_wrong_runs_again_only_if_asked(store: Store) {
 
     start(job(&client, "a").retry_failed())
         .await
-        .finish(true)
+        .succeed()
         .await
         .unwrap();
     assert_eq!(states(&client).await, [Failed, Abandoned, Succeeded]);
@@ -138,11 +138,7 @@ async fn a_schedule_goes_by_the_clock_of_the_store(store: Store) {
 async fn lost_replies_neither_repeat_nor_lose_a_run(store: Store) {
     let link = store.link();
     let client = connect(link.url()).await;
-    start(job(&client, "warm"))
-        .await
-        .finish(true)
-        .await
-        .unwrap();
+    start(job(&client, "warm")).await.succeed().await.unwrap();
     let commit = if store.kind().is_redis() {
         "MULTI"
     } else {
@@ -152,7 +148,7 @@ async fn lost_replies_neither_repeat_nor_lose_a_run(store: Store) {
     let started = start(job(&client, "a")).await;
     assert!(trap.sprung());
     let trap = link.drop_reply_to(commit);
-    started.finish(false).await.unwrap();
+    started.fail().await.unwrap();
     assert!(trap.sprung());
     assert_eq!(
         states(&client).await,
@@ -161,6 +157,64 @@ async fn lost_replies_neither_repeat_nor_lose_a_run(store: Store) {
 }
 
 testkit::suite!([Redis, Postgres, Mysql]: lost_replies_neither_repeat_nor_lose_a_run);
+
+/// Lets the next commit run, and keeps both its reply and its receipt from the client.
+fn hide_the_next_commit(link: &testkit::Link) -> testkit::Trap {
+    link.drop_messages_with("$4\r\ndone");
+    link.drop_reply_to("\r\ndone\r\n")
+}
+
+async fn impatient(link: &testkit::Link) -> Client {
+    let builder = Client::builder(&link.url()).timeout(SHORT * 2);
+    builder.connect().await.unwrap()
+}
+
+#[tokio::test]
+async fn a_start_whose_record_is_in_doubt_still_runs() {
+    let store = Store::start(Kind::Redis);
+    let link = store.link();
+    let lock = impatient(&link).await.lock("job").lease(LONG);
+    let trap = hide_the_next_commit(&link);
+    let started = start(lock.once(Slot::named("a").unwrap())).await;
+    assert!(trap.sprung());
+    link.restore();
+    started.succeed().await.unwrap();
+    let direct = connect(store.url()).await;
+    assert_eq!(states(&direct).await, [RunState::Succeeded]);
+}
+
+#[tokio::test]
+async fn a_start_that_is_in_doubt_past_its_lease_leaves_the_slot_free() {
+    let store = Store::start(Kind::Redis);
+    let link = store.link();
+    let lock = impatient(&link).await.lock("job").fixed_lease(SHORT * 2);
+    let trap = hide_the_next_commit(&link);
+    let outcome = lock.once(Slot::named("a").unwrap()).start().await;
+    assert_fails(outcome, ErrorKind::Unknown, "is free again");
+    assert!(trap.sprung());
+    let direct = connect(store.url()).await;
+    let _next = start(job(&direct, "a")).await;
+    assert_eq!(states(&direct).await, [RunState::Running]);
+}
+
+#[tokio::test]
+async fn a_start_that_is_cancelled_leaves_the_slot_free() {
+    let store = Store::start(Kind::Redis);
+    let link = store.link();
+    let (client, direct) = (connect(link.url()).await, connect(store.url()).await);
+    let _trap = hide_the_next_commit(&link);
+    let recorded = eventually("the start is recorded", async || {
+        states(&direct).await == [RunState::Running]
+    });
+    tokio::select! {
+        outcome = job(&client, "a").start() => panic!("it was not held up: {outcome:?}"),
+        () = recorded => {}
+    }
+    link.restore();
+    client.close().await;
+    assert_eq!(states(&direct).await, []);
+    assert!(is_free(&direct, "job").await);
+}
 
 #[tokio::test]
 async fn a_run_that_was_overtaken_still_tells_how_it_ended() {
@@ -173,7 +227,7 @@ async fn a_run_that_was_overtaken_still_tells_how_it_ended() {
         states(&client).await,
         [RunState::Abandoned, RunState::Running]
     );
-    assert_fails(slow.finish(true).await, ErrorKind::LeaseLost, "lost");
+    assert_fails(slow.succeed().await, ErrorKind::LeaseLost, "lost");
     assert_eq!(
         states(&client).await,
         [RunState::Succeeded, RunState::Running]
@@ -187,7 +241,7 @@ async fn the_history_keeps_the_last_hundred_runs() {
     for slot in 0..103 {
         start(job(&client, &slot.to_string()))
             .await
-            .finish(true)
+            .succeed()
             .await
             .unwrap();
     }

@@ -48,9 +48,30 @@ pub async fn hold(sale: &Stock, id: &str, sku: &str, time: Duration) {
     assert!(matches!(outcome, OrderOutcome::Held { .. }), "{outcome:?}");
 }
 
-pub fn sold_out(sku: &str, available: u64) -> OrderOutcome {
-    let sku = sku.to_owned();
-    OrderOutcome::SoldOut { sku, available }
+/// The SKU that an order found too little of, and how much there was.
+#[track_caller]
+pub fn shortage(outcome: &OrderOutcome) -> (&str, u64) {
+    match outcome {
+        OrderOutcome::SoldOut { sku, available, .. } => (sku, *available),
+        other => panic!("not sold out: {other:?}"),
+    }
+}
+
+#[track_caller]
+pub fn held_for(outcome: OrderOutcome) -> Duration {
+    match outcome {
+        OrderOutcome::Held { expires_in, .. } => expires_in,
+        other => panic!("not held: {other:?}"),
+    }
+}
+
+/// What a take has left or, if it was refused, what there is.
+pub fn taken(outcome: TakeOutcome) -> Result<u64, u64> {
+    match outcome {
+        TakeOutcome::Taken { left, .. } => Ok(left),
+        TakeOutcome::SoldOut { available, .. } => Err(available),
+        other => panic!("{other:?}"),
+    }
 }
 
 /// How much of a SKU is available, held and sold.
@@ -81,10 +102,7 @@ pub async fn all_orders(sale: &Stock) -> BTreeMap<String, Order> {
 
 /// A counter's value, learned from a take that cannot succeed.
 pub async fn count(client: &Client, key: &str) -> u64 {
-    match client.counter(key).take(LARGEST).await.unwrap() {
-        TakeOutcome::SoldOut { available } => available,
-        taken => panic!("{taken:?}"),
-    }
+    taken(client.counter(key).take(LARGEST).await.unwrap()).unwrap_err()
 }
 
 /// How many fields or rows the store has for the sale "sale".

@@ -16,18 +16,9 @@ async fn a_counter_gives_only_what_it_has(store: Store) {
     let counter = client.counter("seats");
     assert_fails(counter.take(1).await, ErrorKind::NotFound, "\"seats\"");
     assert_eq!(counter.add(3).await.unwrap(), 3);
-    assert_eq!(
-        counter.take(4).await.unwrap(),
-        TakeOutcome::SoldOut { available: 3 }
-    );
-    assert_eq!(
-        counter.take(3).await.unwrap(),
-        TakeOutcome::Taken { left: 0 }
-    );
-    assert_eq!(
-        counter.take(1).await.unwrap(),
-        TakeOutcome::SoldOut { available: 0 }
-    );
+    assert_eq!(taken(counter.take(4).await.unwrap()), Err(3));
+    assert_eq!(taken(counter.take(3).await.unwrap()), Ok(0));
+    assert_eq!(taken(counter.take(1).await.unwrap()), Err(0));
 
     for quantity in [0, LARGEST + 1, u64::MAX] {
         assert_fails(
@@ -43,10 +34,7 @@ async fn a_counter_gives_only_what_it_has(store: Store) {
     }
     counter.add(LARGEST).await.unwrap();
     assert_fails(counter.add(1).await, ErrorKind::InvalidInput, "past");
-    assert_eq!(
-        counter.take(1).await.unwrap(),
-        TakeOutcome::Taken { left: LARGEST - 1 }
-    );
+    assert_eq!(taken(counter.take(1).await.unwrap()), Ok(LARGEST - 1));
 }
 
 async fn racing_takes_get_exactly_what_there_is(store: Store) {
@@ -66,10 +54,7 @@ async fn racing_takes_get_exactly_what_there_is(store: Store) {
         let quantity = if turn % 5 == 0 { 401 } else { 1 };
         clients[turn % 4].counter("n").take(quantity).await.unwrap()
     });
-    let left = |take| match take {
-        TakeOutcome::Taken { left } => Some(left),
-        _ => None,
-    };
+    let left = |take| taken(take).ok();
     let mut counts: Vec<_> = join_all(takes).await.into_iter().filter_map(left).collect();
     counts.sort();
     assert_eq!(counts, Vec::from_iter(0..400));
@@ -103,15 +88,9 @@ async fn a_count_that_another_program_wrote_is_used_or_refused(store: Store) {
         ))),
     };
     set("100\n");
-    assert_eq!(
-        counter.take(1).await.unwrap(),
-        TakeOutcome::Taken { left: 99 }
-    );
+    assert_eq!(taken(counter.take(1).await.unwrap()), Ok(99));
     set("-3");
-    assert_eq!(
-        counter.take(1).await.unwrap(),
-        TakeOutcome::SoldOut { available: 0 }
-    );
+    assert_eq!(taken(counter.take(1).await.unwrap()), Err(0));
     assert_eq!(counter.add(1).await.unwrap(), -2);
     for text in ["", "many", "1.5", "1e3", "9007199254740993"] {
         set(text);
@@ -135,8 +114,8 @@ async fn a_redis_counter_is_a_plain_key_that_keeps_its_ttl_and_one_receipt() {
     store.redis::<()>("", &["SET", "a}b{", "100", "EX", "5000"]);
     for left in (90..100).rev() {
         assert_eq!(
-            client.counter("a}b{").take(1).await.unwrap(),
-            TakeOutcome::Taken { left }
+            taken(client.counter("a}b{").take(1).await.unwrap()),
+            Ok(left)
         );
     }
     assert_eq!(store.redis::<u64>("", &["DECR", "a}b{"]), 89);

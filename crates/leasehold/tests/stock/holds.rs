@@ -21,8 +21,8 @@ async fn a_hold_is_confirmed_or_cancelled_once(store: Store) {
         .hold(LONG * 2)
         .await
         .unwrap();
-    assert!(matches!(again, OrderOutcome::Held { expires_in } if expires_in <= LONG));
-    assert_eq!(take(&sale, "third", "tv", 1).await, sold_out("tv", 0));
+    assert!(held_for(again) <= LONG);
+    assert_eq!(shortage(&take(&sale, "third", "tv", 1).await), ("tv", 0));
     assert_eq!(level(&sale, "tv").await, [0, 2, 0]);
 
     for _ in 0..2 {
@@ -52,30 +52,30 @@ async fn a_cancelled_or_expired_order_gives_its_buyer_the_limit_back(store: Stor
         .await
         .unwrap();
     let order = |id, sku, quantity| sale.order(id).buyer("ann").item(sku, quantity);
-    let limit = |remaining| OrderOutcome::LimitReached {
-        sku: "tv".into(),
-        remaining,
+    let limit = |outcome| match outcome {
+        OrderOutcome::LimitReached { sku, remaining, .. } if sku == "tv" => remaining,
+        other => panic!("{other:?}"),
     };
 
-    assert_eq!(order("greedy", "tv", 4).take().await.unwrap(), limit(3));
+    assert_eq!(limit(order("greedy", "tv", 4).take().await.unwrap()), 3);
     assert_eq!(
         order("first", "tv", 2).take().await.unwrap(),
         OrderOutcome::Sold
     );
-    assert_eq!(order("second", "tv", 2).take().await.unwrap(), limit(1));
+    assert_eq!(limit(order("second", "tv", 2).take().await.unwrap()), 1);
     assert_eq!(
         order("other", "radio", 3).take().await.unwrap(),
         OrderOutcome::Sold
     );
     sale.cancel("first").await.unwrap();
     let held = order("second", "tv", 3).hold(ms(50)).await.unwrap();
-    assert_eq!(held, OrderOutcome::Held { expires_in: ms(50) });
+    assert_eq!(held_for(held), ms(50));
     wait_for_state(&sale, "second", Some(OrderState::Expired)).await;
     assert_eq!(
         order("third", "tv", 3).take().await.unwrap(),
         OrderOutcome::Sold
     );
-    assert_eq!(order("fourth", "tv", 1).take().await.unwrap(), limit(0));
+    assert_eq!(limit(order("fourth", "tv", 1).take().await.unwrap()), 0);
     assert_eq!(sale.status().await.unwrap().per_buyer, Some(3));
 }
 

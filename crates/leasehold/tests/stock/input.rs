@@ -88,10 +88,7 @@ async fn any_text_is_only_a_name(store: Store) {
         .unwrap();
     for name in names {
         let order = sale.order(name).buyer(name).item(name, 1).hold(LONG);
-        assert_eq!(
-            order.await.unwrap(),
-            OrderOutcome::Held { expires_in: LONG }
-        );
+        assert_eq!(held_for(order.await.unwrap()), LONG);
         assert_eq!(sale.confirm(name).await.unwrap(), OrderState::Sold);
         assert!(sale.restock(name, [(name, 1)]).await.unwrap());
     }

@@ -58,13 +58,13 @@ async fn a_lost_reply_changes_nothing_twice(store: Store) {
     let (link, client, sale) = start(&store).await;
     let (counter, write) = (client.counter("n"), counter_write(&store));
     assert_eq!(
-        losing_the_reply(&link, write, counter.take(1)).await,
-        TakeOutcome::Taken { left: 9 }
+        taken(losing_the_reply(&link, write, counter.take(1)).await),
+        Ok(9)
     );
     assert_eq!(losing_the_reply(&link, write, counter.add(2)).await, 11);
     assert_eq!(
-        losing_the_reply(&link, write, counter.take(11)).await,
-        TakeOutcome::Taken { left: 0 }
+        taken(losing_the_reply(&link, write, counter.take(11)).await),
+        Ok(0)
     );
     assert_eq!(count(&client, "n").await, 0);
 
@@ -101,10 +101,7 @@ async fn a_late_request_cannot_undo_what_its_caller_was_told(store: Store) {
     let rival = connect(store.url()).await;
 
     let late = link.hold_request(counter_write(&store));
-    assert_eq!(
-        client.counter("n").take(1).await.unwrap(),
-        TakeOutcome::Taken { left: 9 }
-    );
+    assert_eq!(taken(client.counter("n").take(1).await.unwrap()), Ok(9));
     late.deliver();
     assert_eq!(count(&rival, "n").await, 9);
 
@@ -125,7 +122,7 @@ async fn an_order_that_heard_sold_out_is_not_placed_by_its_first_attempt() {
     let store = Store::start(Kind::Redis);
     let (link, _, sale) = start(&store).await;
     let late = link.hold_request(order_write(&store));
-    assert_eq!(take(&sale, "late", "tv", 11).await, sold_out("tv", 10));
+    assert_eq!(shortage(&take(&sale, "late", "tv", 11).await), ("tv", 10));
     sale.restock("van", [("tv", 1)]).await.unwrap();
     assert!(late.deliver().contains("stopped"));
     assert_eq!(level(&sale, "tv").await, [11, 0, 0]);
@@ -245,10 +242,7 @@ async fn cut_connections_under_load_lose_and_repeat_nothing(store: Store) {
 async fn concurrent_calls_share_round_trips(store: Store) {
     let (link, client, sale) = start(&store).await;
     let before = link.round_trips();
-    assert_eq!(
-        client.counter("n").take(1).await.unwrap(),
-        TakeOutcome::Taken { left: 9 }
-    );
+    assert_eq!(taken(client.counter("n").take(1).await.unwrap()), Ok(9));
     sell(&sale, "alone", "tv", 1).await;
     assert_eq!(
         link.round_trips() - before,

@@ -46,7 +46,10 @@ async fn a_second_create_never_brings_sold_stock_back(store: Store) {
         assert_fails(other.await, ErrorKind::InvalidInput, "exists already");
     }
     assert_eq!(level(&sale, "tv").await, [3, 0, 2]);
-    assert_eq!(take(&sale, "early", "soon", 1).await, sold_out("soon", 0));
+    assert_eq!(
+        shortage(&take(&sale, "early", "soon", 1).await),
+        ("soon", 0)
+    );
 }
 
 async fn one_id_is_taken_once_and_returned_once(store: Store) {
@@ -82,7 +85,7 @@ async fn a_cart_is_taken_whole_or_not_at_all(store: Store) {
     );
     let large = one.order("large").items([("a", 1), ("b", 3)]).take();
     let (large, ()) = tokio::join!(large, sell(&two, "small", "b", 2));
-    assert!([sold_out("b", 0), sold_out("b", 2)].contains(&large.unwrap()));
+    assert!([("b", 0), ("b", 2)].contains(&shortage(&large.unwrap())));
     assert_eq!(level(&one, "a").await, [100, 0, 0]);
     assert_eq!(level(&one, "b").await, [0, 0, 2]);
     assert_eq!(state(&one, "large").await, None);
@@ -153,7 +156,7 @@ async fn every_order_can_be_paged_through_and_deleted(store: Store) {
     assert!(all_orders(&sale).await.is_empty());
     join_all((0..2500).map(async |id| sell(&sale, &id.to_string(), "tv", 1).await)).await;
     let held = sale.order("held").buyer("ann").item("tv", 2).hold(LONG);
-    assert_eq!(held.await.unwrap(), OrderOutcome::Held { expires_in: LONG });
+    assert_eq!(held_for(held.await.unwrap()), LONG);
 
     assert!(sale.orders().next_page().await.unwrap().unwrap().len() < 1000);
     let orders = all_orders(&sale).await;

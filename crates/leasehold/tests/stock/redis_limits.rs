@@ -24,10 +24,7 @@ async fn the_documented_acl_rules_are_enough(store: Store) {
     .await;
     client.counter("n").add(2).await.unwrap();
     let trap = link.drop_reply_to(":counted:");
-    assert_eq!(
-        client.counter("n").take(1).await.unwrap(),
-        TakeOutcome::Taken { left: 1 }
-    );
+    assert_eq!(taken(client.counter("n").take(1).await.unwrap()), Ok(1));
     assert!(trap.sprung());
 
     let sale = open(url, &[("tv", 2)]).await;

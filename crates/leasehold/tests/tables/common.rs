@@ -87,7 +87,7 @@ pub async fn views(tx: &mut Transaction) -> i64 {
 #[track_caller]
 pub fn assert_saved(outcome: leasehold::Result<SaveOutcome<Db>>, expected: i64) {
     assert!(
-        matches!(outcome, Ok(SaveOutcome::Saved { version }) if version == expected),
+        matches!(outcome, Ok(SaveOutcome::Saved { version, .. }) if version == expected),
         "{outcome:?}"
     );
 }

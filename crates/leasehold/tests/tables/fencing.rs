@@ -133,7 +133,7 @@ async fn only_a_holder_of_all_permits_can_fence(store: Store) {
     let some = locks.lock("a").permits(1, 3).acquire().await.unwrap();
     assert_fails(
         visit(&pool, &some).await,
-        ErrorKind::Unsupported,
+        ErrorKind::InvalidInput,
         "1 of 3 permits",
     );
     let all = locks.lock("b").permits(3, 3).acquire().await.unwrap();

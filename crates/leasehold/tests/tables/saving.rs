@@ -28,7 +28,10 @@ async fn a_save_is_saved_in_conflict_or_gone(store: Store) {
     };
     assert_saved(save(1, "mine").await, 2);
 
-    let SaveOutcome::Conflict { version, current } = save(1, "late").await.unwrap() else {
+    let SaveOutcome::Conflict {
+        version, current, ..
+    } = save(1, "late").await.unwrap()
+    else {
         panic!("a stale save went through");
     };
     assert_eq!(
@@ -87,7 +90,7 @@ async fn one_of_many_saves_from_a_version_wins(store: Store) {
     let mut winners = Vec::new();
     for (writer, outcome) in join_all(saves).await.into_iter().enumerate() {
         match outcome.unwrap().unwrap() {
-            SaveOutcome::Saved { version: 2 } => winners.push(format!("first {writer} 2")),
+            SaveOutcome::Saved { version: 2, .. } => winners.push(format!("first {writer} 2")),
             other => assert!(
                 matches!(other, SaveOutcome::Conflict { version: 2, .. }),
                 "{other:?}"

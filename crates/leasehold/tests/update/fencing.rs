@@ -1,5 +1,6 @@
 //! A holder that has been overtaken cannot write.
 
+use leasehold::{Command, Transaction};
 use tokio::sync::Notify;
 
 use crate::common::*;
@@ -9,6 +10,8 @@ crate::on_each_server!(
     each_lock_has_its_own_fence_and_it_outlives_the_value,
     damaged_or_newer_fences_are_left_alone,
 );
+
+testkit::suite!([Redis, Cluster]: a_transaction_is_refused_once_a_successor_has_reached_any_of_its_keys);
 
 /// The locks are in another store than the data.
 async fn a_holder_is_refused_once_its_successor_has_read(store: Store) {
@@ -121,15 +124,21 @@ async fn fenced_and_unfenced_callers_mix_in_one_client() {
 }
 
 #[tokio::test]
-async fn a_shared_lease_cannot_fence() {
+async fn only_a_lease_that_has_the_lock_to_itself_can_fence() {
     let store = Store::start(Kind::Sqlite);
     let client = connect(store.url()).await;
-    let lease = client.lock("job").shared().acquire().await.unwrap();
-    assert_fails(
-        client.update("n", add_one).fenced(&lease).await,
-        ErrorKind::InvalidInput,
-        "exclusively",
-    );
+    for lock in [client.lock("a").shared(), client.lock("b").permits(2, 3)] {
+        let lease = lock.acquire().await.unwrap();
+        assert_fails(
+            client.update("n", add_one).fenced(&lease).await,
+            ErrorKind::InvalidInput,
+            "exclusively",
+        );
+    }
+    let all = client.lock("c").permits(3, 3).acquire().await.unwrap();
+    assert_eq!(client.update("n", add_one).fenced(&all).await.unwrap(), 1);
+    let earlier = client.update("n", add_one).fenced_by("c", all.token() - 1);
+    assert_fails(earlier.await, ErrorKind::Fenced, "later holder");
 }
 
 #[tokio::test]
@@ -153,4 +162,34 @@ async fn a_later_holder_of_any_name_of_a_lease_refuses_it() {
     let twice = add().fenced_by("c", 1).fenced_by("c", 2);
     assert_fails(twice.await, ErrorKind::InvalidInput, "two tokens");
     assert_eq!(count(&client, "n").await, Some(2));
+}
+
+async fn a_transaction_is_refused_once_a_successor_has_reached_any_of_its_keys(store: Store) {
+    let client = connect(store.url_with("prefix=app:")).await;
+    let lease = client.lock("job").acquire().await.unwrap();
+    let both = || client.watch(["{t}:a", "{t}:b"]).fenced(&lease);
+    let add = async |tx: &mut Transaction| {
+        tx.queue(Command::new("INCR").key("{t}:a"));
+        leasehold::Result::Ok(())
+    };
+    let look = |key, token| {
+        let keep = |_: Option<u64>| Change::Keep;
+        client.update(key, keep).fenced_by("job", token)
+    };
+
+    // Its token is at every key before its closure runs.
+    let first = both().attempts(1).run(async |tx| {
+        for key in ["{t}:a", "{t}:b"] {
+            assert_fails(look(key, lease.token() - 1).await, ErrorKind::Fenced, key);
+        }
+        add(tx).await
+    });
+    assert_eq!(first.await.unwrap().replies.unwrap().len(), 1);
+
+    let overtaken = both().run(async |tx| {
+        look("{t}:b", lease.token() + 1).await?;
+        add(tx).await
+    });
+    assert_fails(overtaken.await, ErrorKind::Fenced, "a later holder");
+    assert_eq!(count(&client, "{t}:a").await, Some(1));
 }

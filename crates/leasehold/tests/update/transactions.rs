@@ -259,3 +259,17 @@ async fn a_sql_store_has_no_redis_transactions() {
         "needs a Redis store",
     );
 }
+
+#[tokio::test]
+async fn a_transaction_with_no_timeout_outlasts_the_one_that_it_had() {
+    let store = Store::start(Kind::Redis);
+    let client = connect(store.url()).await;
+    let watch = client.watch(["n"]).timeout(ms(1)).no_timeout();
+    let slow = watch.run(async |tx| {
+        tokio::time::sleep(ms(20)).await;
+        tx.queue(incr("n"));
+        Result::<()>::Ok(())
+    });
+    slow.await.unwrap();
+    assert_eq!(count(&client, "n").await, Some(1));
+}

@@ -30,8 +30,8 @@ pub(super) async fn take(worker: &mut Worker<'_>) {
                 .as_ref()
                 .is_err_and(|error| error.kind() == ErrorKind::NotFound);
             match taken? {
-                TakeOutcome::Taken { left } => Ok(Answer::Left(left)),
-                TakeOutcome::SoldOut { available: 0 } => Ok(Answer::TurnedAway),
+                TakeOutcome::Taken { left, .. } => Ok(Answer::Left(left)),
+                TakeOutcome::SoldOut { available: 0, .. } => Ok(Answer::TurnedAway),
                 other => Err(Miss::Unexpected(format!("{other:?}"))),
             }
         })

@@ -17,7 +17,7 @@ pub(super) async fn step(worker: &mut Worker<'_>) {
     let start = async { Ok(lock.once(Slot::named(slot.to_string())?).start().await?) };
     let started = match worker.or_cancel(start).await {
         Ok(OnceOutcome::Here(started)) => started,
-        Ok(OnceOutcome::Elsewhere(_)) => return call.end(Ok(Answer::TurnedAway)),
+        Ok(_) => return call.end(Ok(Answer::TurnedAway)),
         Err(miss) => return call.end(Err(miss)),
     };
     call.end(Ok(Answer::Granted(vec![started.lease().token()])));
@@ -25,6 +25,11 @@ pub(super) async fn step(worker: &mut Worker<'_>) {
     // A run that is not recorded as ended counts as abandoned, and does not run again either.
     let succeeded = worker.rng.bool();
     let _: Result<_, Miss> = worker
-        .or_cancel(async { Ok(started.finish(succeeded).await) })
+        .or_cancel(async {
+            Ok(match succeeded {
+                true => started.succeed().await,
+                false => started.fail().await,
+            })
+        })
         .await;
 }

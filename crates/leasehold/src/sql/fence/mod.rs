@@ -98,14 +98,13 @@ impl Holder {
 impl<'a> Claim<'a> {
     /// In the order of their names, so that two fences cannot deadlock.
     fn all_of(lease: &'a Lease) -> Result<Vec<Self>> {
-        let shared = match lease.mode() {
-            Mode::Permits { take, of } if take < of => {
-                return Err(Error::unsupported(format!(
-                    "a holder of {take} of {of} permits cannot fence, because a later token does not show that it was overtaken"
-                )));
-            }
-            mode => mode == Mode::Shared,
-        };
+        let shared = lease.mode() == Mode::Shared;
+        if !shared && !lease.mode().is_alone() {
+            return Err(Error::invalid(format!(
+                "a holder of {} cannot fence, because a later token does not show that it was overtaken",
+                lease.mode()
+            )));
+        }
         let mut claims: Vec<_> = lease
             .grants()
             .map(|(name, key, token)| Self {

@@ -76,12 +76,19 @@ impl UpdateStore for Redis {
         self: Arc<Self>,
         first: &str,
         others: &[String],
+        with_fences: bool,
         times: Times,
-    ) -> Result<Box<dyn Watched>> {
-        let keys = [&[first.to_owned()], others].concat();
+    ) -> Result<(Vec<Option<Vec<u8>>>, Box<dyn Watched>)> {
+        let mut keys = [&[first.to_owned()], others].concat();
         keys.iter()
             .try_for_each(|key| self.check_slot(first, key))?;
-        Ok(Box::new(Watch::begin(self, keys, &[], times).await?.0))
+        let fenced = keys.iter().filter(|_| with_fences);
+        let fence_keys: Vec<_> = fenced.map(|key| fences_key(key)).collect();
+        let reads: Vec<_> = fence_keys.iter().map(Cmd::get).collect();
+        keys.extend(fence_keys);
+        let (watch, replies) = Watch::begin(self, keys, &reads, times).await?;
+        let fences = replies.into_iter().map(parse).collect::<Result<_>>()?;
+        Ok((fences, Box::new(watch)))
     }
 }
 
@@ -130,6 +137,11 @@ impl Watched for Watch {
         self.check_slots(&command.keys)?;
         self.queued.push(packed(&command));
         Ok(())
+    }
+
+    fn queue_fences(&mut self, key: &str, fences: &[u8]) {
+        self.queued.push(Cmd::set(fences_key(key), fences));
+        self.is_update = true;
     }
 
     fn discard(&mut self) {

@@ -9,9 +9,10 @@ use tokio::time::timeout_at;
 
 pub use self::command::{Command, Reply};
 use super::budget::Limits;
+use super::fence::{Fence, Fences, Fencing, Standing};
 use super::protocol::Watched;
 use super::retry::{Ending, Retry};
-use crate::{Client, Error, ErrorKind, Result};
+use crate::{Client, Error, ErrorKind, Lease, Result};
 
 impl Client {
     /// Starts a Redis transaction that commits only if none of `keys` has changed since it began.
@@ -38,17 +39,19 @@ impl Client {
             client: self.clone(),
             names: keys.into_iter().map(Into::into).collect(),
             limits: Limits::of(self),
+            fencing: Fencing::NONE,
         }
     }
 }
 
 /// The keys and limits of a Redis transaction, from [`Client::watch`].
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 #[must_use = "nothing happens until `run` is awaited"]
 pub struct Watch {
     client: Client,
     names: Vec<String>,
     limits: Limits,
+    fencing: Fencing,
 }
 
 /// A Redis transaction that has committed.
@@ -75,6 +78,25 @@ impl Watch {
         self
     }
 
+    /// As [`Update::no_timeout`](crate::Update::no_timeout).
+    pub fn no_timeout(mut self) -> Self {
+        self.limits.timeout = None;
+        self
+    }
+
+    /// As [`Update::fenced`](crate::Update::fenced), for each key that was given to
+    /// [`Client::watch`]. Updates and transactions share a key's fence.
+    pub fn fenced(mut self, lease: &Lease) -> Self {
+        self.fencing = self.fencing.and_lease(lease);
+        self
+    }
+
+    /// Like [`fenced`](Self::fenced), for a token that was passed on from the lease's holder.
+    pub fn fenced_by(mut self, lock: impl Into<String>, token: u64) -> Self {
+        self.fencing = self.fencing.and(lock.into(), token);
+        self
+    }
+
     /// Runs `body`, and commits what it has queued. After a conflict or a broken connection a
     /// fresh clone of it runs. If it returns an error, nothing is written.
     ///
@@ -95,12 +117,26 @@ impl Watch {
             return Err(Error::invalid("a transaction must watch at least one key").into());
         };
         let context = |error: Error| error.context(format_args!("transaction on {:?}", self.names));
+        let fence = self.fencing.checked()?;
         let mut retry = Retry::new(client, first, self.limits.start(client)?);
         loop {
             let times = retry.begin().await.map_err(context)?;
-            let ending = match store.clone().watch(first, others, times).await {
+            let begun = store.clone().watch(first, others, fence.is_some(), times);
+            let admitted = begun.await.and_then(|(stored, mut watched)| {
+                let standing = match &fence {
+                    Some(fence) => raise_fences(fence, keys.iter().zip(stored), &mut *watched)?,
+                    None => Standing::Admitted,
+                };
+                Ok((standing, watched))
+            });
+            let ending = match admitted {
                 Err(error) => Err(error),
-                Ok(watched) => {
+                Ok((Standing::Newer, mut watched)) => {
+                    // A token that may have been stored is simply looked for again.
+                    let committed = retry.commit(&mut *watched).await.map_err(Error::harmless);
+                    committed.map(|committed| Ending::FenceRaised.or_conflict(committed))
+                }
+                Ok((Standing::Admitted, watched)) => {
                     let mut transaction = Transaction {
                         client: client.clone(),
                         watched,
@@ -121,6 +157,23 @@ impl Watch {
             }
         }
     }
+}
+
+/// Refuses a holder that has been overtaken at any key, and queues its tokens where they are new.
+fn raise_fences<'a>(
+    fence: &Fence,
+    keys: impl Iterator<Item = (&'a String, Option<Vec<u8>>)>,
+    watched: &mut dyn Watched,
+) -> Result<Standing> {
+    let mut standing = Standing::Admitted;
+    for (key, stored) in keys {
+        let mut fences = Fences::parse(stored.as_deref())?;
+        if fences.standing(fence)? == Standing::Newer {
+            watched.queue_fences(key, &fences.raised(fence)?);
+            standing = Standing::Newer;
+        }
+    }
+    Ok(standing)
 }
 
 /// One attempt of a Redis transaction, for the closure of [`Watch::run`].
