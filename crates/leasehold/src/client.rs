@@ -18,6 +18,18 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A connection to a store. It is cheap to clone, and mends its connections by itself: make one
 /// for the process and share it.
+///
+/// # Example
+///
+/// ```
+/// # async fn example() -> leasehold::Result<()> {
+/// let client = leasehold::Client::connect("redis://cache:6379").await?;
+/// let shared = client.clone();
+/// let task = tokio::spawn(async move { shared.lock("cleanup").run(async |_| ()).await });
+/// task.await.unwrap()?;
+/// client.close().await;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Client {
     pub(crate) shared: Arc<Shared>,
@@ -38,6 +50,16 @@ pub(crate) struct Shared {
 }
 
 /// Settings for a [`Client`], from [`Client::builder`].
+///
+/// # Example
+///
+/// ```
+/// # use std::time::Duration;
+/// # async fn example() -> leasehold::Result<()> {
+/// let builder = leasehold::Client::builder("postgres://app@db/shop");
+/// let client = builder.timeout(Duration::from_secs(2)).connect().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use = "nothing happens until `connect` is awaited"]
 pub struct ClientBuilder {
@@ -56,6 +78,10 @@ impl Client {
     /// | `redis+cluster://h:p,h:p` | Redis Cluster |
     /// | `redis+redlock://h:p,h:p,h:p` | independent primaries, for exclusive locks only |
     /// | `postgres://..`, `mysql://..`, `mariadb://..` | SQL servers |
+    ///
+    /// It takes at most 5 s. Cancelling leaves nothing open.
+    ///
+    /// See the [example](Self#example).
     pub async fn connect(url: &str) -> Result<Self> {
         Self::builder(url).connect().await
     }
@@ -81,6 +107,9 @@ impl Client {
     ///
     /// Call it before the runtime ends, or those locks stay taken until their leases run out.
     /// Each release is bounded by the client's timeout. Clones of the client go on working.
+    /// Cancelling stops only the waiting.
+    ///
+    /// See the [example](Self#example).
     pub async fn close(self) {
         self.shared.clean_ups.wait().await;
     }
@@ -108,11 +137,15 @@ impl Client {
 impl ClientBuilder {
     /// The deadline for connecting and for each later call, retries included. The default is
     /// 5 s. A wait for a lock has its own.
+    ///
+    /// See the [example](Self#example).
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
     /// Connects. Cancelling leaves nothing open.
+    ///
+    /// See the [example](Self#example).
     pub async fn connect(self) -> Result<Client> {
         if self.timeout.is_zero() {
             return Err(Error::invalid("the timeout is zero"));

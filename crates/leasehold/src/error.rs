@@ -7,6 +7,20 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call did not succeed. Match on [`kind`](Self::kind); the message is for people and
 /// never holds a password.
+///
+/// # Example
+///
+/// ```
+/// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+/// use leasehold::ErrorKind;
+///
+/// match client.update("visits", |n: Option<u64>| n.unwrap_or(0) + 1).await {
+///     Ok(visits) => println!("visit {visits}"),
+///     Err(error) if error.kind() == ErrorKind::Conflict => println!("lost {:?} times", error.attempts()),
+///     Err(error) => return Err(error),
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Error {
     kind: ErrorKind,
@@ -15,6 +29,8 @@ pub struct Error {
 }
 
 /// The kinds of failure that a caller would handle differently.
+///
+/// See the example of [`Error`](Error#example).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -44,11 +60,15 @@ pub enum ErrorKind {
 
 impl Error {
     /// The kind of failure.
+    ///
+    /// See the [example](Self#example).
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
     /// For a [`Conflict`](ErrorKind::Conflict), how many attempts other writers won.
+    ///
+    /// See the [example](Self#example).
     pub fn attempts(&self) -> Option<u32> {
         self.attempts
     }

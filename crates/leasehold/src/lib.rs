@@ -16,12 +16,24 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The library needs a tokio runtime. Each store is a cargo feature: `redis`, `sqlite`,
-//! `postgres` and `mysql`, all on by default. The `metrics` feature reports through the
-//! `metrics` crate.
+//! | To | Start with |
+//! |---|---|
+//! | keep work from overlapping | [`Client::lock`] |
+//! | run a job once across all hosts | [`Lock::once`] |
+//! | read, compute and write back a key | [`Client::update`], or [`Client::watch`] for several |
+//! | do that on rows of your own tables | the module `sql` |
+//! | take from a count that must not go below zero | [`Client::counter`], [`Client::stock`] |
+//! | learn which guarantees hold on a store | [`Client::checkup`] |
+//!
+//! The library needs a tokio runtime. Its futures are `Send` if your closures are, and may be
+//! dropped at any await. Enums and their variants can grow, so match them with `_` and `..`.
+//!
+//! Each store is a cargo feature: `redis`, `sqlite`, `postgres` and `mysql`, all on by default. The
+//! `metrics` feature reports through the `metrics` crate. Other features are no part of the API.
 
 #![warn(missing_docs)]
-// A build with fewer stores leaves the parts that only the others use.
+// A build with fewer stores leaves out the callers of some shared code. The full build finds what
+// is truly dead.
 #![cfg_attr(
     not(all(
         feature = "redis",
@@ -29,8 +41,14 @@
         feature = "postgres",
         feature = "mysql"
     )),
-    allow(dead_code, unused_imports, unused_variables, unreachable_code)
+    allow(dead_code)
 )]
+
+#[cfg(all(
+    feature = "sql",
+    not(any(feature = "sqlite", feature = "postgres", feature = "mysql"))
+))]
+compile_error!("the feature `sql` is no store; choose `sqlite`, `postgres` or `mysql`");
 
 #[cfg(feature = "bench")]
 #[doc(hidden)]
@@ -49,6 +67,11 @@ mod once;
 #[cfg(feature = "sql")]
 pub mod sql;
 mod stock;
+// Without both SQL servers, some arguments reach no driver.
+#[cfg_attr(
+    not(all(feature = "postgres", feature = "mysql")),
+    allow(unused_imports, unused_variables, unreachable_code)
+)]
 mod store;
 mod sync;
 mod tries;

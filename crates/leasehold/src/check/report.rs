@@ -8,6 +8,22 @@ use crate::Error;
 
 /// The result of [`Client::checkup`](crate::Client::checkup). It serializes as
 /// `leasehold doctor --json` prints it.
+///
+/// # Example
+///
+/// ```
+/// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+/// use leasehold::{Health, Topic};
+///
+/// let checkup = client.checkup().await?;
+/// println!("{} is safe: {}", checkup.store, checkup.is_safe());
+/// for finding in checkup.findings {
+///     if finding.topic == Topic::Eviction && finding.health > Health::Ok {
+///         println!("{}; remedy: {:?}", finding.message, finding.remedy);
+///     }
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Checkup {
@@ -20,6 +36,8 @@ pub struct Checkup {
 }
 
 /// One fact about a store.
+///
+/// See the example of [`Checkup`](Checkup#example).
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Finding {
@@ -36,6 +54,8 @@ pub struct Finding {
 }
 
 /// How much a [`Finding`] matters, from least to most. It displays and serializes in lower case.
+///
+/// See the example of [`Checkup`](Checkup#example).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Health {
@@ -52,6 +72,8 @@ pub enum Health {
 }
 
 /// What a [`Finding`] is about. It displays and serializes in lower case, as in `round_trip`.
+///
+/// See the example of [`Checkup`](Checkup#example).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Topic {
@@ -80,6 +102,8 @@ pub enum Topic {
 impl Checkup {
     /// Whether locks work, and nothing was found that gives one two holders with no fault. There
     /// may still be warnings, and things that are unknown.
+    ///
+    /// See the [example](Self#example).
     pub fn is_safe(&self) -> bool {
         self.findings
             .iter()

@@ -22,16 +22,21 @@ use crate::{Error, Result, meter};
 /// that is paused sees nothing, so data that must never take a late write also needs the
 /// [`token`](Self::token).
 ///
+/// # Example
+///
 /// ```
 /// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
 /// # async fn work(_token: u64) {}
-/// let lease = client.lock("reindex").acquire().await?;
+/// let lease = client.lock("reindex").also("search").acquire().await?;
+/// println!("{} is held, {}, for {:?} at a time", lease.name(), lease.mode(), lease.length());
+/// assert_eq!(lease.token_of("reindex"), Some(lease.token()));
 /// tokio::select! {
 ///     () = work(lease.token()) => {}
 ///     loss = lease.lost() => return Err(loss),
 /// }
-/// lease.release().await
-/// # }
+/// lease.check()?;
+/// lease.release().await?;
+/// # Ok(()) }
 /// ```
 #[must_use = "the lock is released when the lease is dropped"]
 pub struct Lease {
@@ -75,17 +80,23 @@ impl Lease {
     }
 
     /// The name of the lock; of several, the one given to [`Client::lock`](crate::Client::lock).
+    ///
+    /// See the [example](Self#example).
     pub fn name(&self) -> &str {
         &self.tenancy.held.parts[0].name
     }
 
     /// The fencing token: greater than that of every earlier grant of this lock, and below 2^53.
     /// A resource that remembers the greatest token it has seen can refuse an earlier holder.
+    ///
+    /// See the [example](Self#example).
     pub fn token(&self) -> u64 {
         self.tenancy.held.parts[0].token
     }
 
     /// The token for one of the names that this lease covers.
+    ///
+    /// See the [example](Self#example).
     pub fn token_of(&self, name: &str) -> Option<u64> {
         self.tenancy
             .held
@@ -106,11 +117,15 @@ impl Lease {
     }
 
     /// How the lock is held.
+    ///
+    /// See the [example](Self#example).
     pub fn mode(&self) -> Mode {
         self.tenancy.mode
     }
 
     /// The length that the lease was granted with, and that the watchdog renews it to.
+    ///
+    /// See the [example](Self#example).
     pub fn length(&self) -> Duration {
         self.tenancy.held.term.length()
     }
@@ -119,12 +134,16 @@ impl Lease {
     ///
     /// After an eviction the lease counts as lost while this still runs down, which is the
     /// holder's time to clean up.
+    ///
+    /// See the example of [`renewed`](Self::renewed).
     pub fn remaining(&self) -> Duration {
         self.tenancy.held.remaining()
     }
 
     /// Fails with [`LeaseLost`](crate::ErrorKind::LeaseLost) if the lease is over. It does not
     /// ask the store.
+    ///
+    /// See the [example](Self#example).
     pub fn check(&self) -> Result<()> {
         self.tenancy.held.check().map(drop)
     }
@@ -134,6 +153,8 @@ impl Lease {
     /// When renewals get no answer, this fires before the store could grant the lock to anybody
     /// else. A ticket that was deleted or evicted is noticed at the next renewal. Cancelling has
     /// no effect.
+    ///
+    /// See the [example](Self#example).
     pub async fn lost(&self) -> Error {
         self.tenancy.held.lost().await
     }
@@ -150,6 +171,20 @@ impl Lease {
 
     /// Resolves at the next renewal, for passing [`remaining`](Self::remaining) on to something
     /// that enforces it. Cancelling has no effect.
+    ///
+    /// It never resolves once the lease is lost, so watch [`lost`](Self::lost) beside it.
+    ///
+    /// ```
+    /// # async fn example(lease: leasehold::Lease) -> leasehold::Result<()> {
+    /// loop {
+    ///     println!("nobody else gets the lock for {:?}", lease.remaining());
+    ///     tokio::select! {
+    ///         () = lease.renewed() => {}
+    ///         loss = lease.lost() => return Err(loss),
+    ///     }
+    /// }
+    /// # }
+    /// ```
     pub async fn renewed(&self) {
         self.tenancy.held.renewed().await;
     }
@@ -157,6 +192,17 @@ impl Lease {
     /// Makes the lease last at least `lease` from now, though not past a maximum hold. It cannot
     /// bring back a lease that was lost. If cancelled, the store may have extended the lease, but
     /// [`remaining`](Self::remaining) does not count on it.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+    /// let minute = Duration::from_secs(60);
+    /// let lease = client.lock("import").fixed_lease(minute).acquire().await?;
+    /// for _batch in 0..10 {
+    ///     lease.extend(minute).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn extend(&self, lease: Duration) -> Result<()> {
         let held = &self.tenancy.held;
         held.renew(Term::new(lease)?, held.client.shared.timeout)
@@ -166,6 +212,14 @@ impl Lease {
     /// Another hold on the same lease, for code that is called with the lock already held. The
     /// lock is freed when the last hold ends. Asking the client for the lock again would queue
     /// behind this lease, from any task or thread.
+    ///
+    /// ```
+    /// # async fn example(lease: leasehold::Lease) -> leasehold::Result<()> {
+    /// let inner = lease.reenter();
+    /// inner.release().await?; // The lock is still held.
+    /// lease.release().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn reenter(&self) -> Self {
         Self {
             tenancy: self.tenancy.clone(),
@@ -177,6 +231,8 @@ impl Lease {
     /// It fails with [`LeaseLost`](crate::ErrorKind::LeaseLost) if the lease had ended before, and
     /// with [`Unavailable`](crate::ErrorKind::Unavailable) if the store is out of reach: the lock
     /// is then freed when the lease runs out. If cancelled, it goes on in the background.
+    ///
+    /// See the [example](Self#example).
     pub async fn release(self) -> Result<()> {
         self.check()?;
         let Some(mut tenancy) = self.into_last_hold() else {

@@ -6,6 +6,8 @@ use std::fmt;
 pub(crate) const MAX_HOLDERS: usize = 1000;
 
 /// How a ticket holds, or wants to hold, its lock. Different modes take turns.
+///
+/// See the example of [`LockStatus`](crate::LockStatus#example).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mode {

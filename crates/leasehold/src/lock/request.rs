@@ -48,6 +48,23 @@ impl Client {
 }
 
 /// A request for a lock, from [`Client::lock`]. Requests are served in the order they arrive.
+/// A clone is a request of its own.
+///
+/// # Example
+///
+/// ```
+/// # use std::time::Duration;
+/// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+/// let minute = Duration::from_secs(60);
+/// let deploy = client.lock("deploy").also("schema").label("release 4.2");
+/// let deploy = deploy.lease(minute).max_hold(minute * 30);
+/// let deploy = deploy.wait(minute * 5).on_wait(|waiting| eprintln!("{waiting}")).acquire().await?;
+///
+/// let reader = client.lock("catalogue").shared().acquire().await?;
+/// let one_of_eight = client.lock("uploads").permits(1, 8).acquire().await?;
+/// let like_set_nx = client.lock("mail").fixed_lease(minute).no_wait().acquire().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use = "nothing happens until `acquire` or `run` is awaited"]
 pub struct Lock {
@@ -68,6 +85,8 @@ impl Lock {
     ///
     /// An outage is ridden out for as long as the wait lasts. With no limit on the wait, it ends
     /// the call once it has lasted a lease and the client's timeout.
+    ///
+    /// See the [example](Self#example).
     pub fn wait(self, wait: Duration) -> Self {
         Self {
             wait: Some(wait),
@@ -76,12 +95,16 @@ impl Lock {
     }
 
     /// Takes the lock only if it is free and nobody waits for it.
+    ///
+    /// See the [example](Self#example).
     pub fn no_wait(self) -> Self {
         self.wait(Duration::ZERO)
     }
 
     /// How long the lock stays taken after the holder's last sign of life, from 100 ms to 24 h.
     /// A watchdog renews it every third of this time.
+    ///
+    /// See the [example](Self#example).
     pub fn lease(self, lease: Duration) -> Self {
         Self {
             lease,
@@ -92,6 +115,8 @@ impl Lock {
 
     /// A lease with no watchdog: it ends this long after the grant, unless the holder calls
     /// [`Lease::extend`].
+    ///
+    /// See the [example](Self#example).
     pub fn fixed_lease(self, lease: Duration) -> Self {
         Self {
             lease,
@@ -102,6 +127,8 @@ impl Lock {
 
     /// Ends the lease this long after the grant, so that work which hangs blocks nobody. The
     /// holder is told first.
+    ///
+    /// See the [example](Self#example).
     pub fn max_hold(self, max_hold: Duration) -> Self {
         Self {
             max_hold: Some(max_hold),
@@ -110,6 +137,8 @@ impl Lock {
     }
 
     /// Up to 256 bytes that tell others what the lock is taken for.
+    ///
+    /// See the [example](Self#example).
     pub fn label(self, label: impl Into<String>) -> Self {
         Self {
             label: label.into(),
@@ -119,6 +148,8 @@ impl Lock {
 
     /// Holds the lock together with other shared holders, as a reader. Readers that arrive after
     /// a waiting writer wait behind it.
+    ///
+    /// See the [example](Self#example).
     pub fn shared(self) -> Self {
         Self {
             mode: Mode::Shared,
@@ -128,6 +159,8 @@ impl Lock {
 
     /// Uses the lock as a semaphore with `of` permits, and takes `take` of them. All callers must
     /// agree on `of`.
+    ///
+    /// See the [example](Self#example).
     pub fn permits(self, take: u32, of: u32) -> Self {
         Self {
             mode: Mode::Permits { take, of },
@@ -137,6 +170,8 @@ impl Lock {
 
     /// Takes another lock as well, in the same mode and under the same wait: all or none, of at
     /// most 64. Callers may list names in any order without deadlock. Losing one loses the lease.
+    ///
+    /// See the [example](Self#example).
     pub fn also(mut self, name: impl Into<String>) -> Self {
         self.names.push(name.into());
         self
@@ -144,6 +179,8 @@ impl Lock {
 
     /// Calls `report` when the request first has to wait, and after each later word from the
     /// store. It must not block.
+    ///
+    /// See the [example](Self#example).
     pub fn on_wait(self, report: impl Fn(&Waiting) + Send + Sync + 'static) -> Self {
         Self {
             on_wait: Some(Arc::new(report)),
@@ -154,6 +191,8 @@ impl Lock {
     /// Waits for the lock.
     ///
     /// Cancelling gives up the place in the queue, and passes on a grant that has just arrived.
+    ///
+    /// See the [example](Self#example).
     pub async fn acquire(self) -> Result<Lease> {
         let began = Moment::now();
         let wish = self.wish()?;

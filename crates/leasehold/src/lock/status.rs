@@ -16,6 +16,17 @@ use crate::{Client, Error, ErrorKind, Result};
 const PARALLEL_READS: usize = 32;
 
 /// Who holds a lock and who waits for it. It serializes as `leasehold status --json` prints it.
+///
+/// # Example
+///
+/// ```
+/// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+/// let lock = client.status("deploy").await?;
+/// for ticket in lock.holders.iter().chain(&lock.waiters) {
+///     println!("{} (pid {}): {}", ticket.host, ticket.pid, ticket.mode);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct LockStatus {
@@ -30,6 +41,8 @@ pub struct LockStatus {
 }
 
 /// A holder or a waiter.
+///
+/// See the example of [`LockStatus`](LockStatus#example).
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Ticket {
@@ -55,6 +68,8 @@ pub struct Ticket {
 
 /// What a request is waiting for, as given to [`Lock::on_wait`](crate::Lock::on_wait). It
 /// displays as one line for people, safe for a terminal.
+///
+/// See the example of [`Lock`](crate::Lock#example).
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Waiting {
@@ -106,6 +121,14 @@ impl Client {
     ///
     /// It reads the store in small steps, each under the client's timeout, so the list is no
     /// picture of a single moment. Cancelling has no effect.
+    ///
+    /// ```
+    /// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+    /// for lock in client.locks().await? {
+    ///     println!("{}: {} waiting", lock.name, lock.waiters.len());
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn locks(&self) -> Result<Vec<LockStatus>> {
         let prefix = &self.shared.prefix;
         let keys = self
@@ -138,12 +161,30 @@ impl Client {
     ///
     /// Fails with [`NotFound`](ErrorKind::NotFound) if no holder has the token, so it cannot hit
     /// the next holder. If cancelled, the eviction may still happen.
+    ///
+    /// ```
+    /// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+    /// let holders = client.status("deploy").await?.holders;
+    /// if let Some(token) = holders.first().and_then(|holder| holder.token) {
+    ///     client.evict("deploy", token).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn evict(&self, name: &str, token: u64) -> Result<Ticket> {
         self.evict_holder(name, token, false).await
     }
 
     /// Like [`evict`](Self::evict), but passes the lock on at once. Until its next renewal the
     /// old holder runs beside the new one, and only fencing stops its writes.
+    ///
+    /// If cancelled, the eviction may still happen.
+    ///
+    /// ```
+    /// # async fn example(client: leasehold::Client, token: u64) -> leasehold::Result<()> {
+    /// let old = client.evict_now("deploy", token).await?;
+    /// println!("{} may still be running", old.host);
+    /// # Ok(()) }
+    /// ```
     pub async fn evict_now(&self, name: &str, token: u64) -> Result<Ticket> {
         self.evict_holder(name, token, true).await
     }

@@ -36,6 +36,22 @@ impl Lock {
 }
 
 /// A job that runs once a slot, from [`Lock::once`].
+///
+/// # Example
+///
+/// ```
+/// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+/// # async fn migrate() -> std::io::Result<()> { Ok(()) }
+/// use leasehold::{OnceOutcome, RunState, Slot};
+///
+/// let job = client.lock("migration").once(Slot::named("v4.2")?).retry_failed();
+/// match job.run(async |_| migrate().await).await? {
+///     OnceOutcome::Here(result) => println!("it ran here: {result:?}"),
+///     OnceOutcome::Elsewhere(run) if run.state == RunState::Succeeded => println!("it was done"),
+///     other => println!("it is not done yet: {other:?}"),
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use = "nothing happens until `run` or `start` is awaited"]
 pub struct OnceJob {
@@ -45,6 +61,8 @@ pub struct OnceJob {
 }
 
 /// Whose a slot is.
+///
+/// See the example of [`OnceJob`](OnceJob#example).
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use = "the slot may be another's"]
 #[non_exhaustive]
@@ -57,6 +75,8 @@ pub enum OnceOutcome<T> {
 
 impl OnceJob {
     /// Also runs a slot whose last run failed or was abandoned.
+    ///
+    /// See the [example](Self#example).
     pub fn retry_failed(self) -> Self {
         Self {
             retry_failed: true,
@@ -70,6 +90,8 @@ impl OnceJob {
     /// [`LeaseLost`](ErrorKind::LeaseLost). That, a panic and cancelling the work leave the run
     /// abandoned. So does an ending that cannot be recorded, but then the result is still returned.
     /// Until the work begins, all is as in [`start`](Self::start).
+    ///
+    /// See the [example](Self#example).
     pub async fn run<T, E>(
         self,
         work: impl AsyncFnOnce(&Started) -> Result<T, E>,
@@ -97,6 +119,8 @@ impl OnceJob {
     /// [`Unknown`](ErrorKind::Unknown). Cancelling takes it back too, in the background, and
     /// releases the lock. Only if the store cannot be reached for that does the slot show as
     /// abandoned with no work done.
+    ///
+    /// See the example of [`Started`](Started#example).
     pub async fn start(self) -> Result<OnceOutcome<Started>> {
         let (client, name, mode) = self.lock.subject();
         if mode != Mode::Exclusive {

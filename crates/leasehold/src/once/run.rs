@@ -9,6 +9,8 @@ use super::history::timestamp;
 
 /// One run of a job, from [`Client::runs`](crate::Client::runs). It serializes as
 /// `leasehold status --json` prints it.
+///
+/// See the example of [`Client::runs`](crate::Client::runs).
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Run {
@@ -31,6 +33,8 @@ pub struct Run {
 }
 
 /// How far a [`Run`] has come. It displays and serializes in lower case.
+///
+/// See the example of [`OnceJob`](crate::OnceJob#example).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

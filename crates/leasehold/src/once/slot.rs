@@ -12,6 +12,8 @@ use crate::{Error, Result};
 
 /// The occasion that a job runs once for: a name, or the nearest time of a schedule.
 ///
+/// # Example
+///
 /// ```
 /// # fn example() -> leasehold::Result<()> {
 /// let release = leasehold::Slot::named("v4.2")?;
@@ -29,6 +31,8 @@ enum Source {
 
 impl Slot {
     /// A slot of 1 to 512 bytes of any Unicode but NUL, such as a date or a version.
+    ///
+    /// See the [example](Self#example).
     pub fn named(name: impl Into<String>) -> Result<Self> {
         let name = name.into();
         check_name("slot", &name)?;
@@ -45,6 +49,8 @@ impl Slot {
     /// On daylight-saving days, a time of day that is skipped has its slot at the end of the gap,
     /// and one that comes twice has one slot, the first time. A schedule with `*` or a step in its
     /// time of day follows the clock: no slots in a gap, and slots in both passes of an hour.
+    ///
+    /// See the [example](Self#example).
     pub fn schedule(cron: &str, zone: &str) -> Result<Self> {
         let parser = CronParser::builder()
             .fixed_time_rule(FixedTimeRule::NoWildcard)

@@ -9,6 +9,8 @@ use crate::{Change, Client, Error, Lease, Result};
 /// A run that holds its job's lock and is recorded as running. Dropping it releases the lock and
 /// leaves the run abandoned.
 ///
+/// # Example
+///
 /// ```
 /// # async fn example(job: leasehold::OnceJob) -> leasehold::Result<()> {
 /// if let leasehold::OnceOutcome::Here(run) = job.start().await? {
@@ -39,11 +41,15 @@ impl Started {
     }
 
     /// The name of the slot.
+    ///
+    /// See the [example](Self#example).
     pub fn slot(&self) -> &str {
         &self.slot
     }
 
     /// The lease on the job's lock.
+    ///
+    /// See the [example](Self#example).
     pub fn lease(&self) -> &Lease {
         &self.lease
     }
@@ -51,11 +57,15 @@ impl Started {
     /// Records that the run succeeded, and then releases the lock as [`Lease::release`] does. It
     /// bears an outage for as long as the lease lasts. If it fails to record, or is cancelled before
     /// it has, the run is abandoned.
+    ///
+    /// See the [example](Self#example).
     pub async fn succeed(self) -> Result<()> {
         self.end(RunState::Succeeded).await
     }
 
     /// Records that the run failed. Errors and cancelling are as in [`succeed`](Self::succeed).
+    ///
+    /// See the [example](Self#example).
     pub async fn fail(self) -> Result<()> {
         self.end(RunState::Failed).await
     }

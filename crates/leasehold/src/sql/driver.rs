@@ -6,12 +6,25 @@ use sqlx::{AssertSqlSafe, Either, Pool, Row, Transaction, TypeInfo, ValueRef};
 
 use crate::store::Dialect;
 
-/// `sqlx::Postgres`, `sqlx::MySql` or `sqlx::Sqlite`.
+/// `sqlx::Postgres`, `sqlx::MySql` or `sqlx::Sqlite`. The trait is sealed.
+///
+/// ```
+/// # use leasehold::sql::{Database, Table};
+/// async fn touch<DB: Database>(pages: &Table, pool: &sqlx::Pool<DB>) -> leasehold::Result<()>
+/// where
+///     i64: for<'q> sqlx::Encode<'q, DB> + sqlx::Type<DB>,
+/// {
+///     pages.save(7_i64).if_version(3).execute(pool).await.map(drop)
+/// }
+/// ```
 pub trait Database: Driver {}
 
 impl<DB: Driver> Database for DB {}
 
-/// Where a save or a delete runs: `&pool`, or a transaction as `&mut tx` or `&mut *tx`.
+/// Where a save or a delete runs: `&pool`, or a transaction as `&mut tx` or `&mut *tx`. The
+/// trait is sealed.
+///
+/// See the example of [`Save`](super::Save#example).
 pub trait Executor<'c, DB: Database>: Send {
     #[doc(hidden)]
     fn place(self) -> Place<'c, DB>;

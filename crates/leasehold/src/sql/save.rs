@@ -13,6 +13,8 @@ use super::{Changes, Database, Executor, Key, Table};
 use crate::{Error, ErrorKind, Result};
 
 /// How a [`Save`] ended.
+///
+/// See the [module's example](super).
 #[must_use = "a conflict means that nothing was saved"]
 #[non_exhaustive]
 pub enum SaveOutcome<DB: Database> {
@@ -35,6 +37,8 @@ pub enum SaveOutcome<DB: Database> {
 }
 
 /// How a [`Delete`] ended.
+///
+/// See the example of [`Table::delete`](Table::delete).
 #[must_use = "a conflict means that nothing was deleted"]
 #[non_exhaustive]
 pub enum DeleteOutcome<DB: Database> {
@@ -53,11 +57,38 @@ pub enum DeleteOutcome<DB: Database> {
 }
 
 /// A write to one row, from [`Table::save`].
+///
+/// # Example
+///
+/// ```
+/// # use std::time::Duration;
+/// # use leasehold::sql::*;
+/// # #[cfg(feature = "postgres")]
+/// # async fn example(pages: Table, pool: sqlx::PgPool) -> anyhow::Result<()> {
+/// let save = pages.save(7).if_version(3).set("title", "Hours").set("draft", None::<String>);
+/// let mut tx = pool.begin().await?;
+/// if let SaveOutcome::Saved { .. } = save.timeout(Duration::from_secs(1)).execute(&mut tx).await? {
+///     tx.commit().await?;
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use = "nothing happens until `execute` is awaited"]
 pub struct Save<'a, DB: Database>(Checked<'a, DB>);
 
 /// The removal of one row, from [`Table::delete`].
+///
+/// # Example
+///
+/// ```
+/// # use std::time::Duration;
+/// # use leasehold::sql::*;
+/// # #[cfg(feature = "postgres")]
+/// # async fn example(lines: Table, pool: sqlx::PgPool) -> leasehold::Result<()> {
+/// let delete = lines.delete(("acme", 7)).if_version(3).timeout(Duration::from_secs(1));
+/// let deleted = matches!(delete.execute(&pool).await?, DeleteOutcome::Deleted);
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use = "nothing happens until `execute` is awaited"]
 pub struct Delete<'a, DB: Database>(Checked<'a, DB>);
@@ -92,12 +123,16 @@ impl Table {
 
 impl<'a, DB: Database> Save<'a, DB> {
     /// The version that the row must have. It is required.
+    ///
+    /// See the [example](Self#example).
     pub fn if_version(mut self, version: impl Into<i64>) -> Self {
         self.0.expected = Some(version.into());
         self
     }
 
     /// Sets a column, as [`Changes::set`] does. With no column set, only the version changes.
+    ///
+    /// See the [example](Self#example).
     pub fn set(
         mut self,
         column: &str,
@@ -108,6 +143,8 @@ impl<'a, DB: Database> Save<'a, DB> {
     }
 
     /// The deadline for the whole call. The default is 5 s.
+    ///
+    /// See the [example](Self#example).
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.0.budget.timeout = timeout;
         self
@@ -123,6 +160,8 @@ impl<'a, DB: Database> Save<'a, DB> {
     /// In your transaction the row stays locked until you end it. A deadlock or a serialization
     /// failure there is at once the error [`Conflict`](ErrorKind::Conflict). After any error, or
     /// after cancelling, roll the transaction back.
+    ///
+    /// See the [example](Self#example).
     pub async fn execute<'c>(self, on: impl Executor<'c, DB>) -> Result<SaveOutcome<DB>> {
         self.0.execute(on.place()).await
     }
@@ -130,18 +169,24 @@ impl<'a, DB: Database> Save<'a, DB> {
 
 impl<DB: Database> Delete<'_, DB> {
     /// The version that the row must have. It is required.
+    ///
+    /// See the [example](Self#example).
     pub fn if_version(mut self, version: impl Into<i64>) -> Self {
         self.0.expected = Some(version.into());
         self
     }
 
     /// The deadline for the whole call. The default is 5 s.
+    ///
+    /// See the [example](Self#example).
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.0.budget.timeout = timeout;
         self
     }
 
     /// Checks the version and deletes. Failures and cancelling are as in [`Save::execute`].
+    ///
+    /// See the [example](Self#example).
     pub async fn execute<'c>(self, on: impl Executor<'c, DB>) -> Result<DeleteOutcome<DB>> {
         Ok(match self.0.execute(on.place()).await? {
             SaveOutcome::Saved { .. } => DeleteOutcome::Deleted,

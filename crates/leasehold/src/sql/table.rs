@@ -11,6 +11,8 @@ const LONGEST_POSTGRES_NAME: usize = 63;
 
 /// One of your tables, whose rows carry a version. Make it once and share it.
 ///
+/// # Example
+///
 /// ```
 /// # fn main() -> leasehold::Result<()> {
 /// use leasehold::sql::Table;
@@ -32,6 +34,8 @@ impl Table {
     /// Names are taken as written, case included, and may be reserved words. A dot parts the
     /// schema from the table. A name may be put in double quotes or backticks, and must be if it
     /// has a dot of its own.
+    ///
+    /// See the [example](Self#example).
     pub fn new(
         name: &str,
         key: impl IntoIterator<Item = impl AsRef<str>>,

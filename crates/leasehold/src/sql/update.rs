@@ -17,7 +17,9 @@ use crate::{Error, ErrorKind, Result};
 const CONFLICTS_BEFORE_LOCKING: u32 = 2;
 
 /// What the closure of [`Table::update`] returns: [`Changes`], or `Result<Changes, E>` if it may
-/// refuse. The update then gives the row `R`, or `Result<R, E>`.
+/// refuse. The update then gives the row `R`, or `Result<R, E>`. The trait is sealed.
+///
+/// See the example of [`Table::update`](Table::update).
 pub trait RowDecision<DB: Database, R> {
     /// What the update gives.
     type Output: Send;
@@ -60,6 +62,19 @@ impl<DB: Database, R: Send, E: Send> RowDecision<DB, R> for Result<Changes<'_, D
 }
 
 /// A read, change and write of one row, from [`Table::update`].
+///
+/// # Example
+///
+/// ```
+/// # use std::time::Duration;
+/// # use leasehold::sql::*;
+/// # #[cfg(feature = "postgres")]
+/// # async fn example(pages: Table, pool: sqlx::PgPool) -> leasehold::Result<()> {
+/// let view = |(_id, views): (i64, i64)| Changes::new().set("views", views + 1);
+/// let update = pages.update(7, view).attempts(5).timeout(Duration::from_secs(1));
+/// let (_id, views) = update.execute(&pool).await?;
+/// # Ok(()) }
+/// ```
 #[must_use = "nothing happens until `execute` is awaited"]
 pub struct RowUpdate<'a, DB: Database, R, F> {
     address: Address<'a, DB>,
@@ -124,12 +139,16 @@ where
     D: RowDecision<DB, R>,
 {
     /// The most attempts to make. The default is 100.
+    ///
+    /// See the [example](Self#example).
     pub fn attempts(mut self, attempts: u32) -> Self {
         self.budget.attempts = attempts;
         self
     }
 
     /// The deadline for all attempts together. The default is 5 s.
+    ///
+    /// See the [example](Self#example).
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.budget.timeout = timeout;
         self
@@ -142,6 +161,8 @@ where
     /// out. If the reply to COMMIT is lost it finds out what happened, or fails with
     /// [`Unknown`](ErrorKind::Unknown); it never writes twice. If cancelled, the row is either
     /// saved or untouched, and no transaction stays open.
+    ///
+    /// See the [example](Self#example).
     pub async fn execute(mut self, pool: &Pool<DB>) -> Result<D::Output> {
         let output = match self.address.check(&Changes::new()) {
             Ok(()) => repeat(pool, self.budget, &mut self).await,

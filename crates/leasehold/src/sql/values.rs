@@ -18,7 +18,9 @@ impl<'a, DB: Database> Value<'a, DB> {
 }
 
 /// The key of a row: a value that `sqlx` can bind, or a tuple of two to six of them in the order
-/// of the table's key columns. The compiler infers `Shape`.
+/// of the table's key columns. The compiler infers `Shape`. The trait is sealed.
+///
+/// See the example of [`Delete`](super::Delete#example).
 pub trait Key<'a, DB: Database, Shape> {
     #[doc(hidden)]
     fn values(self) -> Vec<Value<'a, DB>>;
@@ -57,6 +59,13 @@ composite_key!(A 0, B 1, C 2, D 3, E 4, F 5);
 
 /// New values for columns of a row, as the closure of [`Table::update`](super::Table::update)
 /// returns them.
+///
+/// # Example
+///
+/// ```
+/// # #[cfg(feature = "postgres")]
+/// let changes = leasehold::sql::Changes::<sqlx::Postgres>::new().set("views", 8).set("hot", true);
+/// ```
 #[must_use = "return the changes from the closure"]
 pub struct Changes<'a, DB: Database> {
     pub(super) columns: Vec<(String, Value<'a, DB>)>,
@@ -64,6 +73,8 @@ pub struct Changes<'a, DB: Database> {
 
 impl<'a, DB: Database> Changes<'a, DB> {
     /// No changes, which leaves the row and its version alone.
+    ///
+    /// See the [example](Self#example).
     pub fn new() -> Self {
         Self {
             columns: Vec::new(),
@@ -72,6 +83,8 @@ impl<'a, DB: Database> Changes<'a, DB> {
 
     /// Sets a column to anything that `sqlx` can bind. `None` is NULL. The key and the version
     /// cannot be set.
+    ///
+    /// See the [example](Self#example).
     pub fn set(
         mut self,
         column: &str,

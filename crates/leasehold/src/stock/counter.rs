@@ -44,6 +44,21 @@ impl Client {
 /// Each call applies once, also when a reply is lost. A call that is cancelled, or that fails with
 /// [`Unknown`](ErrorKind::Unknown), has applied once or not at all, and nothing tells which. Where
 /// that matters use [`Stock`](crate::Stock), whose orders have ids.
+///
+/// # Example
+///
+/// ```
+/// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+/// use leasehold::TakeOutcome;
+///
+/// let seats = client.counter("seats");
+/// seats.add(100).await?;
+/// match seats.take(2).await? {
+///     TakeOutcome::Taken { left, .. } => println!("{left} left"),
+///     _ => println!("sold out"),
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Counter {
     client: Client,
@@ -51,6 +66,8 @@ pub struct Counter {
 }
 
 /// The answer to [`Counter::take`].
+///
+/// See the example of [`Counter`](Counter#example).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use = "the counter may have been sold out"]
 #[non_exhaustive]
@@ -72,6 +89,10 @@ pub enum TakeOutcome {
 impl Counter {
     /// Takes `quantity`, from 1 to 2^53 - 1, if that much is there. A missing key is
     /// [`NotFound`](ErrorKind::NotFound).
+    ///
+    /// If cancelled, it applies once or not at all.
+    ///
+    /// See the [example](Self#example).
     pub async fn take(&self, quantity: u64) -> Result<TakeOutcome> {
         match self.change(quantity, -1).await? {
             Changed::To(left) => Ok(TakeOutcome::Taken {
@@ -87,7 +108,11 @@ impl Counter {
     }
 
     /// Adds `quantity`, and gives the count just after. A missing key starts from zero. The count
-    /// is negative only if another program has made it so.
+    /// is signed because it is the stored number, which another program may have made negative.
+    ///
+    /// If cancelled, it applies once or not at all.
+    ///
+    /// See the [example](Self#example).
     pub async fn add(&self, quantity: u64) -> Result<i64> {
         match self.change(quantity, 1).await? {
             Changed::To(count) => Ok(count),

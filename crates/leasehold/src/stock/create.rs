@@ -23,7 +23,7 @@ impl Stock {
     /// Awaiting it gives `true` if this call created the sale, and `false` if it had been created
     /// with the same items and settings, so every instance of a service may call it at start-up.
     /// With other items or settings it is [`InvalidInput`](crate::ErrorKind::InvalidInput). An
-    /// existing sale is never changed.
+    /// existing sale is never changed. If cancelled, the sale may still be created.
     ///
     /// ```
     /// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
@@ -41,6 +41,16 @@ impl Stock {
 }
 
 /// A sale to be created, from [`Stock::create`].
+///
+/// # Example
+///
+/// ```
+/// # use std::time::Duration;
+/// # async fn example(sale: leasehold::Stock) -> leasehold::Result<()> {
+/// let month = Duration::from_secs(30 * 24 * 3600);
+/// let is_new = sale.create([("tv", 100)]).per_buyer(2).keep_orders(month).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use = "nothing happens until it is awaited"]
 pub struct NewSale {
@@ -53,6 +63,8 @@ pub struct NewSale {
 impl NewSale {
     /// Lets one buyer have at most this many of each SKU, held or sold. Every order must then
     /// name its buyer.
+    ///
+    /// See the [example](Self#example).
     pub fn per_buyer(self, limit: u64) -> Self {
         Self {
             per_buyer: Some(limit),
@@ -65,6 +77,8 @@ impl NewSale {
     ///
     /// After that its id is new again: the same order would take stock a second time, and a
     /// cancel returns nothing. So choose a time longer than any retry or refund can take.
+    ///
+    /// See the [example](Self#example).
     pub fn keep_orders(self, keep: Duration) -> Self {
         Self { keep, ..self }
     }

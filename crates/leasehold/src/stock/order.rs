@@ -43,7 +43,7 @@ impl Stock {
 
     /// Turns a hold into a sale, and gives the order's state: `Sold`, also if it was before, or
     /// else `Expired` or `Cancelled`. An order that is not on record is
-    /// [`NotFound`](crate::ErrorKind::NotFound).
+    /// [`NotFound`](crate::ErrorKind::NotFound). If this future is dropped, it may still be confirmed.
     ///
     /// ```
     /// # async fn example(sale: leasehold::Stock) -> leasehold::Result<()> {
@@ -64,6 +64,10 @@ impl Stock {
     /// Puts a held or sold order's items back on sale, once. If the order has not arrived yet it
     /// is blocked, so this also makes sure of an order whose outcome is unknown. Afterwards the
     /// order holds nothing: it is cancelled, or it had expired.
+    ///
+    /// If this future is dropped, the order may still be cancelled.
+    ///
+    /// See the [example](Self#example).
     pub async fn cancel(&self, order: &str) -> Result<()> {
         let request = Request::new(Verb::Cancel, order_entry(order)?);
         let cancelled = self.step(request).await.map(drop);
@@ -72,6 +76,18 @@ impl Stock {
 }
 
 /// An order to be placed, from [`Stock::order`].
+///
+/// # Example
+///
+/// ```
+/// # use std::time::Duration;
+/// # async fn example(sale: leasehold::Stock) -> leasehold::Result<()> {
+/// let cart = sale.order("o-81").buyer("u-7").item("tv", 1).items([("cable", 2), ("stand", 1)]);
+/// let held = cart.hold(Duration::from_secs(900)).await?;
+///
+/// let sold = sale.order("o-82").buyer("u-8").item("radio", 1).take().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use = "nothing happens until `take` or `hold` is awaited"]
 pub struct NewOrder {
@@ -82,6 +98,8 @@ pub struct NewOrder {
 }
 
 /// What became of an order.
+///
+/// See the example of [`Stock::order`](Stock::order).
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use = "the order may have been turned away"]
 #[non_exhaustive]
@@ -118,6 +136,8 @@ pub enum OrderOutcome {
 
 impl NewOrder {
     /// Says whose order it is, which a sale with a limit per buyer requires.
+    ///
+    /// See the [example](Self#example).
     pub fn buyer(self, buyer: impl Into<String>) -> Self {
         Self {
             buyer: Some(buyer.into()),
@@ -126,24 +146,32 @@ impl NewOrder {
     }
 
     /// Adds to the cart, which holds up to 100 SKUs. Quantities of the same SKU add up.
+    ///
+    /// See the [example](Self#example).
     pub fn item(mut self, sku: impl Into<String>, quantity: u64) -> Self {
         self.items.push((sku.into(), quantity));
         self
     }
 
     /// Like [`item`](Self::item), for several.
+    ///
+    /// See the [example](Self#example).
     pub fn items<S: Into<String>>(mut self, items: impl IntoIterator<Item = (S, u64)>) -> Self {
         self.items.extend(owned(items));
         self
     }
 
     /// Sells the cart at once. If this future is dropped, the order may still be placed.
+    ///
+    /// See the [example](Self#example).
     pub async fn take(self) -> Result<OrderOutcome> {
         self.place(None).await
     }
 
     /// Sets the cart aside for `time`, from 1 ms to 365 days. Unless it is confirmed by then, it
     /// goes back on sale. If this future is dropped, the order may still be placed.
+    ///
+    /// See the [example](Self#example).
     pub async fn hold(self, time: Duration) -> Result<OrderOutcome> {
         self.place(Some(time)).await
     }

@@ -55,6 +55,22 @@ impl Client {
 /// Every call is safe to make again. One that is cancelled, or that fails with
 /// [`Unknown`](ErrorKind::Unknown), has applied whole or not at all, and can be repeated.
 /// To be sure that such an order holds nothing, now or later, [`cancel`](Self::cancel) it.
+///
+/// # Example
+///
+/// ```
+/// # async fn example(client: leasehold::Client) -> leasehold::Result<()> {
+/// let sale = client.stock("spring");
+/// if let Some(order) = sale.find_order("o-81").await? {
+///     println!("it was {}", order.state);
+///     sale.cancel(&order.id).await?;
+/// }
+/// for (sku, level) in sale.status().await?.items {
+///     println!("{sku}: {} of {} are left", level.available, level.total);
+/// }
+/// sale.delete().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Stock {
     pub(super) client: Client,
@@ -64,7 +80,7 @@ pub struct Stock {
 impl Stock {
     /// Adds to up to 100 of the sale's SKUs, once for each `id` while the sale exists. Gives
     /// `false` if an earlier call has done so. The same id with other items is
-    /// [`InvalidInput`](ErrorKind::InvalidInput).
+    /// [`InvalidInput`](ErrorKind::InvalidInput). If cancelled, the restock may still happen.
     ///
     /// ```
     /// # async fn example(sale: leasehold::Stock) -> leasehold::Result<()> {
@@ -98,7 +114,9 @@ impl Stock {
     ///
     /// The sale is gone at once, and the store is not held up however large it was. On SQL the
     /// call then removes its rows in steps, each under the client's timeout. If it is cancelled,
-    /// the next deletion of any sale removes the rest.
+    /// the sale may be gone, and the next deletion of any sale removes the rest.
+    ///
+    /// See the [example](Self#example).
     pub async fn delete(&self) -> Result<bool> {
         let delete = async {
             let (key, store) = (self.key()?, self.client.shared.store.stock()?);

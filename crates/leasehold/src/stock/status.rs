@@ -14,7 +14,10 @@ use super::rules::damaged;
 use crate::clock::millis;
 use crate::{Error, Result};
 
-/// A sale at one moment, from [`Stock::status`].
+/// A sale at one moment, from [`Stock::status`]. It serializes as `leasehold stock show --json`
+/// prints it.
+///
+/// See the example of [`Stock`](Stock#example).
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct StockStatus {
@@ -28,6 +31,8 @@ pub struct StockStatus {
 }
 
 /// How much there is of one SKU. Always, `total = available + held + sold`.
+///
+/// See the example of [`Stock`](Stock#example).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Level {
@@ -42,6 +47,8 @@ pub struct Level {
 }
 
 /// An order on record.
+///
+/// See the example of [`Stock`](Stock#example).
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Order {
@@ -62,6 +69,8 @@ pub struct Order {
 }
 
 /// Where an order stands.
+///
+/// See the example of [`Stock::confirm`](Stock::confirm).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[must_use = "the order may have expired or been cancelled"]
@@ -90,6 +99,10 @@ impl fmt::Display for OrderState {
 
 impl Stock {
     /// Reads the level of every SKU. Holds that ran out before the call count as available.
+    ///
+    /// Cancelling has no effect.
+    ///
+    /// See the [example](Self#example).
     pub async fn status(&self) -> Result<StockStatus> {
         self.read_status().await.map_err(|error| self.named(error))
     }
@@ -116,6 +129,10 @@ impl Stock {
 
     /// Looks an order up. `None` means that it was turned away, has not arrived, or is no longer
     /// kept.
+    ///
+    /// Cancelling has no effect.
+    ///
+    /// See the [example](Self#example).
     pub async fn find_order(&self, id: &str) -> Result<Option<Order>> {
         let entry = order_entry(id)?;
         let extract = self.read(Part::Entry(&entry), self.client.deadline()).await;
@@ -146,6 +163,8 @@ impl Stock {
 }
 
 /// A place in a sale's orders, from [`Stock::orders`].
+///
+/// See the example of [`Stock::orders`](Stock::orders).
 #[derive(Debug, Clone)]
 #[must_use = "nothing is read until `next_page` is awaited"]
 pub struct Orders {
@@ -156,6 +175,8 @@ pub struct Orders {
 impl Orders {
     /// Up to a few hundred more orders, or `None` at the end. After an error or a cancellation,
     /// the next call carries on from the same place.
+    ///
+    /// See the example of [`Stock::orders`](Stock::orders).
     pub async fn next_page(&mut self) -> Result<Option<Vec<Order>>> {
         let stock = &self.stock;
         while let Some(cursor) = &self.cursor {

@@ -37,6 +37,8 @@ pub enum Change<T> {
 /// | `(decision, extra)` | that of the decision; `extra` is for the caller |
 ///
 /// The trait is sealed.
+///
+/// See the example of [`Client::update`](crate::Client::update).
 #[diagnostic::on_unimplemented(
     message = "an update of a `{T}` cannot return `{Self}`",
     note = "return the new value, a `Change`, a `Result` of either, or a pair that starts with one"

@@ -72,6 +72,8 @@ impl Client {
     /// commit with no other caller, so it is slower on a hot key. On Redis it occupies one of the
     /// client's 32 connections to the server while it runs.
     ///
+    /// Cancelling drops the closure's future. A commit that was sent may still take effect.
+    ///
     /// ```
     /// # async fn example(client: leasehold::Client) -> Result<(), Box<dyn std::error::Error>> {
     /// client.update_async("log", |log: Option<String>| async {
@@ -110,6 +112,18 @@ type Start<'a, D> = Box<dyn FnOnce(Plan) -> BoxFuture<'a, Result<D>> + Send + 'a
 /// An update, from [`Client::update`]. Awaiting it gives the closure's [`Decision`].
 ///
 /// After any error but [`Unknown`](crate::ErrorKind::Unknown), the value is as it was.
+/// Cancelling leaves nothing open, but an update whose closure has run may still take effect.
+///
+/// # Example
+///
+/// ```
+/// # use std::time::Duration;
+/// # async fn example(client: leasehold::Client, token: u64) -> leasehold::Result<()> {
+/// let add_one = |n: Option<u64>| n.unwrap_or(0) + 1;
+/// client.update("visits", add_one).attempts(5).timeout(Duration::from_secs(1)).await?;
+/// client.update("invoice", add_one).fenced_by("billing", token).no_timeout().await?;
+/// # Ok(()) }
+/// ```
 #[must_use = "nothing happens until the update is awaited"]
 pub struct Update<'a, D> {
     client: Client,
@@ -132,6 +146,8 @@ impl<'a, D> Update<'a, D> {
 
     /// Gives up with [`Conflict`](crate::ErrorKind::Conflict) once other writers have won this
     /// many attempts. The default is 100.
+    ///
+    /// See the [example](Self#example).
     pub fn attempts(mut self, attempts: u32) -> Self {
         self.limits.attempts = attempts;
         self
@@ -139,6 +155,8 @@ impl<'a, D> Update<'a, D> {
 
     /// The deadline for the whole update, in place of the client's. A request that is under way
     /// then gets up to half a second more, so that its outcome is known.
+    ///
+    /// See the [example](Self#example).
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.limits.timeout = Some(timeout);
         self
@@ -146,6 +164,8 @@ impl<'a, D> Update<'a, D> {
 
     /// Lets the closure and the wait for other writers take as long as they take. An outage still
     /// ends the update once it has lasted the client's timeout.
+    ///
+    /// See the [example](Self#example).
     pub fn no_timeout(mut self) -> Self {
         self.limits.timeout = None;
         self
@@ -169,6 +189,8 @@ impl<'a, D> Update<'a, D> {
     }
 
     /// Like [`fenced`](Self::fenced), for a token that was passed on from the lease's holder.
+    ///
+    /// See the [example](Self#example).
     pub fn fenced_by(mut self, lock: impl Into<String>, token: u64) -> Self {
         self.fencing = self.fencing.and(lock.into(), token);
         self

@@ -19,6 +19,8 @@ use crate::{Error, Result};
 /// | [`Json<T>`] | JSON |
 ///
 /// The trait is sealed. For another form, use `Vec<u8>`.
+///
+/// See the example of [`Client::get`](crate::Client::get).
 pub trait Value: Codec + Send + 'static {}
 
 /// It is out of users' reach, which seals [`Value`]. An error says what the bytes or the value are.

@@ -15,8 +15,13 @@ const RESERVED: &str = "ASKING AUTH CLIENT DISCARD EXEC HELLO MONITOR MULTI PSUB
 /// A Redis command for a [`Transaction`](crate::Transaction) or
 /// [`Lease::release_with`](crate::Lease::release_with).
 ///
+/// # Example
+///
 /// ```
-/// let command = leasehold::Command::new("HINCRBY").key("account:7").arg("balance").arg(-20);
+/// use leasehold::Command;
+///
+/// let pay = Command::new("HINCRBY").key("account:7").arg("balance").arg(-20);
+/// let store = Command::new("SET").key("avatar:7").bytes([0x89, 0x50]);
 /// ```
 #[derive(Debug, Clone)]
 #[must_use]
@@ -33,6 +38,8 @@ enum Word {
 
 impl Command {
     /// A command with no arguments yet. A subcommand, as in `XINFO STREAM`, is an argument.
+    ///
+    /// See the [example](Self#example).
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
@@ -42,17 +49,23 @@ impl Command {
 
     /// Adds a key. Unlike an [`arg`](Self::arg), it gets the store's prefix, its cluster slot is
     /// checked, and reading it watches it.
+    ///
+    /// See the [example](Self#example).
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.words.push(Word::Key(key.into()));
         self
     }
 
     /// Adds text or a number.
+    ///
+    /// See the [example](Self#example).
     pub fn arg(self, argument: impl fmt::Display) -> Self {
         self.bytes(argument.to_string())
     }
 
     /// Adds bytes.
+    ///
+    /// See the [example](Self#example).
     pub fn bytes(mut self, argument: impl Into<Vec<u8>>) -> Self {
         self.words.push(Word::Plain(argument.into()));
         self
@@ -90,9 +103,13 @@ impl Command {
 
 /// What Redis answered to a [`Command`].
 ///
+/// # Example
+///
 /// ```
-/// # fn example(reply: leasehold::Reply) -> leasehold::Result<()> {
-/// let balance: Option<i64> = reply.value()?;
+/// # async fn example(reply: leasehold::Reply) -> leasehold::Result<()> {
+/// for member in reply.items() {
+///     println!("{:?}", member.value::<String>()?);
+/// }
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -110,6 +127,8 @@ pub enum Reply {
 
 impl Reply {
     /// The reply as one value, or `None` for [`Nil`](Self::Nil).
+    ///
+    /// See the [example](Self#example).
     pub fn value<T: Value>(&self) -> Result<Option<T>> {
         match self {
             Self::Nil => Ok(None),
@@ -120,6 +139,8 @@ impl Reply {
     }
 
     /// The items of a list. [`Nil`](Self::Nil) has none, and any other reply is its own only item.
+    ///
+    /// See the [example](Self#example).
     pub fn items(&self) -> &[Self] {
         match self {
             Self::Nil => &[],

@@ -45,6 +45,26 @@ impl Client {
 }
 
 /// The keys and limits of a Redis transaction, from [`Client::watch`].
+///
+/// # Example
+///
+/// ```
+/// # use std::time::Duration;
+/// # async fn example(client: leasehold::Client, lease: leasehold::Lease, token: u64) -> leasehold::Result<()> {
+/// use leasehold::{Command, Transaction};
+///
+/// let next_job = async |tx: &mut Transaction| {
+///     let job = tx.read(Command::new("LINDEX").key("jobs").arg(0)).await?.value::<String>()?;
+///     tx.queue(Command::new("LPOP").key("jobs"));
+///     Ok::<_, leasehold::Error>(job)
+/// };
+/// let jobs = || client.watch(["jobs"]);
+/// let done = jobs().attempts(5).timeout(Duration::from_secs(1)).run(next_job).await?;
+/// println!("took {:?}, and Redis said {:?}", done.value, done.replies);
+///
+/// jobs().fenced(&lease).fenced_by("dispatch", token).no_timeout().run(next_job).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use = "nothing happens until `run` is awaited"]
 pub struct Watch {
@@ -55,6 +75,8 @@ pub struct Watch {
 }
 
 /// A Redis transaction that has committed.
+///
+/// See the example of [`Watch`](Watch#example).
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Committed<T> {
@@ -67,18 +89,24 @@ pub struct Committed<T> {
 
 impl Watch {
     /// As [`Update::attempts`](crate::Update::attempts).
+    ///
+    /// See the [example](Self#example).
     pub fn attempts(mut self, attempts: u32) -> Self {
         self.limits.attempts = attempts;
         self
     }
 
     /// As [`Update::timeout`](crate::Update::timeout).
+    ///
+    /// See the [example](Self#example).
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.limits.timeout = Some(timeout);
         self
     }
 
     /// As [`Update::no_timeout`](crate::Update::no_timeout).
+    ///
+    /// See the [example](Self#example).
     pub fn no_timeout(mut self) -> Self {
         self.limits.timeout = None;
         self
@@ -86,12 +114,16 @@ impl Watch {
 
     /// As [`Update::fenced`](crate::Update::fenced), for each key that was given to
     /// [`Client::watch`]. Updates and transactions share a key's fence.
+    ///
+    /// See the [example](Self#example).
     pub fn fenced(mut self, lease: &Lease) -> Self {
         self.fencing = self.fencing.and_lease(lease);
         self
     }
 
     /// Like [`fenced`](Self::fenced), for a token that was passed on from the lease's holder.
+    ///
+    /// See the [example](Self#example).
     pub fn fenced_by(mut self, lock: impl Into<String>, token: u64) -> Self {
         self.fencing = self.fencing.and(lock.into(), token);
         self
@@ -104,6 +136,8 @@ impl Watch {
     /// call fails with [`PartlyApplied`](ErrorKind::PartlyApplied).
     ///
     /// Cancelling closes the transaction's connection. A commit that was sent may still run.
+    ///
+    /// See the [example](Self#example).
     pub async fn run<T, E: From<Error>>(
         self,
         // With `AsyncFnMut`, the compiler cannot tell that the future is `Send` if `body` borrows.
@@ -177,6 +211,18 @@ fn raise_fences<'a>(
 }
 
 /// One attempt of a Redis transaction, for the closure of [`Watch::run`].
+///
+/// # Example
+///
+/// ```
+/// # async fn example(tx: &mut leasehold::Transaction) -> leasehold::Result<()> {
+/// use leasehold::Command;
+///
+/// if tx.read(Command::new("SCARD").key("guests")).await?.value::<u32>()? < Some(10) {
+///     tx.queue(Command::new("SADD").key("guests").arg("ann"));
+/// }
+/// # Ok(()) }
+/// ```
 pub struct Transaction {
     client: Client,
     watched: Box<dyn Watched>,
@@ -190,6 +236,8 @@ impl Transaction {
     /// once, and again in each attempt. It does not see what has been queued.
     ///
     /// Cancelling has no effect.
+    ///
+    /// See the [example](Self#example).
     pub async fn read(&mut self, command: Command) -> Result<Reply> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
@@ -205,6 +253,8 @@ impl Transaction {
     }
 
     /// Queues a command for the commit. One that is not allowed fails the whole transaction.
+    ///
+    /// See the [example](Self#example).
     pub fn queue(&mut self, command: Command) {
         let words = command.into_words(&self.client);
         if let Err(error) = words.and_then(|words| self.watched.queue(words)) {
