@@ -17,6 +17,8 @@ mod statement;
 mod stock;
 mod sweep;
 mod target;
+#[cfg(all(test, feature = "sqlite"))]
+mod tests;
 mod turn;
 mod updates;
 
@@ -120,7 +122,19 @@ impl Database {
         Statement::new(self.dialect())
     }
 
+    /// A statement that is sent with no time left can only end as unknown, and cost connections.
+    fn check_time(&self, until: Instant) -> Result<()> {
+        if Instant::now() < until {
+            return Ok(());
+        }
+        Err(Error::unavailable(format!(
+            "{} does not answer in time",
+            self.target
+        )))
+    }
+
     async fn connection(&self, until: Instant) -> Result<Pooled<Connection>> {
+        self.check_time(until)?;
         let place = match self.pool.reserve(until).await? {
             Reserved::Open(connection) => return Ok(connection),
             Reserved::Vacant(place) => place,
@@ -128,7 +142,7 @@ impl Database {
         let (target, ends) = (self.target.clone(), until.max(after(CONNECT_PATIENCE)));
         let opening = async move { Ok(place.fill(target.connect(ends).await?)) };
         let keep = |opened: Result<_>| drop(opened.map(Pooled::recycle));
-        let opened = overtime::finish(opening, until, CONNECT_PATIENCE, keep).await;
+        let opened = overtime::finish(Box::pin(opening), until, CONNECT_PATIENCE, keep).await;
         opened.unwrap_or_else(|| Err(self.target.slow_to_connect()))
     }
 
@@ -161,10 +175,12 @@ impl Database {
                 Err(error) => Err((error, connection)),
             }
         };
-        match overtime::finish(running, until, PATIENCE, drop).await {
+        match overtime::finish(Box::pin(running), until, PATIENCE, drop).await {
             Some(Ok(outcomes)) => Ok(outcomes),
             Some(Err((error, mut connection))) => {
-                Err(self.refused(&error, &mut connection, until).await)
+                let error = self.refused(&error, &mut connection, until).await;
+                self.salvage(connection, &error, until).await;
+                Err(error)
             }
             None => Err(self.unanswered(began)),
         }
@@ -200,6 +216,18 @@ impl Database {
         failure.error
     }
 
+    /// Keeps a SQLite connection that only found the file busy. That is an everyday answer, and a
+    /// new connection is a new thread.
+    async fn salvage(&self, mut connection: Pooled<Connection>, error: &Error, until: Instant) {
+        if self.dialect() == Dialect::Sqlite && error.kind() == ErrorKind::Unavailable {
+            // This takes no lock, and fails if a transaction is open.
+            let probe = connection.run("BEGIN; COMMIT".to_owned());
+            if let Ok(Ok(_)) = timeout_at(until, probe).await {
+                connection.recycle();
+            }
+        }
+    }
+
     /// Tables are made when a statement misses one, so a database that has them pays nothing and
     /// its user needs no right to create them.
     async fn create_tables(&self, until: Instant) -> Result<()> {
@@ -224,6 +252,7 @@ impl Session<'_> {
             began,
             until,
         } = self;
+        database.check_time(*until)?;
         match timeout_at(*until, connection.run(statement.into_text())).await {
             Ok(Ok(outcomes)) => Ok(outcomes),
             Ok(Err(error)) => Err(database.refused(&error, connection, *until).await),

@@ -34,8 +34,13 @@ impl Database {
         };
         let mut turn = Turn(self.session(until).await?);
         let outcomes = turn.run(statements(self.statement().push(begin, &[])));
-        let outcomes = outcomes.await?;
-        Ok((turn, outcomes))
+        match outcomes.await {
+            Ok(outcomes) => Ok((turn, outcomes)),
+            Err(error) => {
+                self.salvage(turn.0.connection, &error, until).await;
+                Err(error)
+            }
+        }
     }
 
     /// Runs `N` statements that write nothing, in one round trip.
