@@ -1,26 +1,23 @@
 //! A client process. It runs the workloads and prints its history, an event a line.
 //!
 //! A line on standard input ends the work. The process then stays, so that anything it has leaked
-//! shows in the store, until standard input closes.
+//! shows in the store. A second line makes it drop its handles, after which no task may be left.
+//! It ends when standard input closes.
 
 use std::io::Write;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 use std::{fs, io, process, thread};
 
 use futures_util::future::join_all;
 use tokio::runtime::{Builder, Handle};
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::history::{Event, Gauge, Recorder, Time};
-use crate::plan::TIMEOUT;
 use crate::workload::{Brief, Context, Worker, Workload};
 
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(50);
-/// The tasks of an idle client: one for each of its connections, and a few more.
-pub const IDLE_TASKS: usize = 40;
 
 pub fn run(brief: &Brief) -> anyhow::Result<()> {
     let recorder = Recorder::new(brief.client, print);
@@ -31,16 +28,12 @@ pub fn run(brief: &Brief) -> anyhow::Result<()> {
         wall_clock_s,
     });
 
-    let stop = Arc::new(AtomicBool::new(false));
-    thread::spawn({
-        let stop = stop.clone();
-        move || {
-            io::stdin()
-                .lines()
-                .map_while(Result::ok)
-                .for_each(|_| stop.store(true, Ordering::Relaxed));
-            process::exit(0);
+    let (count, mut lines) = watch::channel(0);
+    thread::spawn(move || {
+        for _ in io::stdin().lines().map_while(Result::ok) {
+            count.send_modify(|lines| *lines += 1);
         }
+        process::exit(0);
     });
     // The workers run on this thread, and the library's own tasks on another.
     let runtime = Builder::new_multi_thread()
@@ -55,12 +48,15 @@ pub fn run(brief: &Brief) -> anyhow::Result<()> {
             }
         };
         tokio::select! {
-            () = work(&context, &stop) => {}
+            () = work(&context, &lines) => {}
             () = measure(), if brief.plan.steady => {}
         }
         context.client.clone().close().await;
-        let give_up = Time::now() + TIMEOUT * 2;
-        while tasks() > IDLE_TASKS && Time::now() < give_up {
+        print(Event::Finished);
+        lines.wait_for(|lines| *lines > 1).await?;
+        drop(context);
+        let give_up = Time::now() + brief.plan.recovery() / 2;
+        while tasks() > 0 && Time::now() < give_up {
             sleep(RETRY).await;
         }
         print(Event::Idle { tasks: tasks() });
@@ -78,7 +74,7 @@ fn print(event: Event) {
 
 /// All workers of a workload start their steps at the same moments, so that a light load is still
 /// a contended one.
-async fn work(context: &Context, stop: &AtomicBool) {
+async fn work(context: &Context, lines: &watch::Receiver<u32>) {
     let Brief { plan, client, .. } = context.brief;
     let mut rng = fastrand::Rng::with_seed(plan.seed ^ u64::from(client) << 32);
     let workloads = Workload::all_for(plan.subject);
@@ -88,7 +84,7 @@ async fn work(context: &Context, stop: &AtomicBool) {
         for _ in 0..workload.workers() {
             let mut worker = Worker::new(context, workload, rng.fork());
             workers.push(async move {
-                while !stop.load(Ordering::Relaxed) {
+                while *lines.borrow() == 0 {
                     let now = Time::now() + phase;
                     let next = Time((now.tick(period) + 1) * period.as_micros() as u64);
                     sleep(next.since(now)).await;

@@ -105,7 +105,7 @@ impl Fleet {
         }
     }
 
-    /// Tells the clients to finish their work.
+    /// Tells the clients to finish their work, and the second time to drop their connections.
     pub fn wind_down(&mut self) {
         let processes = self
             .seats

@@ -38,7 +38,7 @@ const RECIPE_ROUNDS: u64 = 5;
 #[derive(Parser)]
 #[command(bin_name = "scripts/soak")]
 struct Options {
-    /// What to try; several may be given [default: all]
+    /// What to try; several may be given, with commas between [default: all]
     #[arg(long, value_name = "KIND", value_delimiter = ',', ignore_case = true)]
     store: Vec<Subject>,
     /// How long the clients work on each store [default: 60, or 600 with --steady]
@@ -53,6 +53,9 @@ struct Options {
     /// Inject no faults, and check that memory, tasks, connections and store keys stay flat
     #[arg(long)]
     steady: bool,
+    /// For a busy machine: allow four times as long to resume, and need a quarter as many successes
+    #[arg(long)]
+    lenient: bool,
     /// Write each round's whole history to a file in this directory
     #[arg(long, value_name = "DIR")]
     keep: Option<PathBuf>,
@@ -76,6 +79,10 @@ fn main() -> Result<ExitCode> {
         !steady || seconds >= SHORTEST_STEADY_SECONDS,
         "--steady needs at least {SHORTEST_STEADY_SECONDS} seconds, because a store's keys take over a minute to level off"
     );
+    ensure!(
+        !steady || !options.store.contains(&Subject::Recipes),
+        "--steady cannot go with --store recipes, because it takes faults to catch them"
+    );
     if options.store.is_empty() {
         let all = Subject::value_variants().iter();
         options
@@ -87,6 +94,12 @@ fn main() -> Result<ExitCode> {
     }
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
 
+    let waves = options.store.len().div_ceil(options.jobs.get()) as u64;
+    eprintln!(
+        "Trying each store for {seconds} s from seed {seed}, which takes a little over {} s.",
+        waves * seconds
+    );
+
     let queue = Mutex::new(options.store.iter().enumerate());
     let next = || queue.lock().ok()?.next();
     let job = || -> Vec<_> {
@@ -95,9 +108,9 @@ fn main() -> Result<ExitCode> {
                 index,
                 try_out(
                     Plan {
-                        subject,
-                        seed,
                         steady,
+                        lenient: options.lenient,
+                        ..Plan::new(subject, seed)
                     },
                     Duration::from_secs(seconds),
                     options.keep.as_deref(),
@@ -126,7 +139,7 @@ fn main() -> Result<ExitCode> {
 
 /// Runs rounds, each with the next seed, until the time is used up.
 fn try_out(mut plan: Plan, time: Duration, keep: Option<&Path>) -> Tally {
-    let mut tally = Tally::new(plan.subject);
+    let mut tally = Tally::new(plan);
     loop {
         let left = time.saturating_sub(tally.worked);
         let has_more_to_catch =

@@ -12,6 +12,9 @@ use crate::history::Effect;
 pub const LEASE: Duration = Duration::from_secs(1);
 /// Shorter than the longer faults, so that some outcomes stay unknown.
 pub const TIMEOUT: Duration = Duration::from_secs(2);
+/// A step from before the fault's end can take 7 s to fail. Then one step in four comes to nothing
+/// by design, and among thousands of workers' turns some do so many times in a row.
+const RECOVERY: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 pub enum Subject {
@@ -20,7 +23,9 @@ pub enum Subject {
     Sentinel,
     Cluster,
     Redlock,
+    #[value(alias = "postgresql")]
     Postgres,
+    #[value(alias = "mariadb")]
     Mysql,
     /// The textbook recipes on one Redis, in place of leasehold. Each must be caught.
     Recipes,
@@ -57,9 +62,30 @@ pub struct Plan {
     pub seed: u64,
     /// No faults, and a watch on what could grow.
     pub steady: bool,
+    /// The machine is busy with other work.
+    pub lenient: bool,
 }
 
 impl Plan {
+    pub const fn new(subject: Subject, seed: u64) -> Self {
+        Self {
+            subject,
+            seed,
+            steady: false,
+            lenient: false,
+        }
+    }
+
+    /// By what factor the bounds on progress are eased.
+    pub fn leeway(self) -> u32 {
+        if self.lenient { 4 } else { 1 }
+    }
+
+    /// How long clients get to resume work after a fault, or to finish it.
+    pub fn recovery(self) -> Duration {
+        RECOVERY * self.leeway()
+    }
+
     /// Every third round has `replicas=1` where there are replicas.
     pub fn waits_for_replica(self) -> bool {
         self.subject.has_replicas() && self.seed % 3 == 1

@@ -1,18 +1,20 @@
 //! Adds the rounds up, and prints failures and the summary.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
 
-use crate::check::{Rule, Verdict, Violation, trends};
+use crate::check::{Contest, Rule, Verdict, Violation, contests, trends};
 use crate::faults::Fault;
 use crate::history::{Gauge, History, Miss};
 use crate::plan::{Plan, Subject};
 use crate::workload::Workload;
 
 const SHOWN_OF_A_RULE: usize = 2;
+/// A run of this length fails unless it has met every contested case. A shorter one may miss some.
+const LONG_RUN: Duration = Duration::from_secs(300);
 /// A fault is shown with a violation if it ended at most this long before.
 const AFTERMATH: Duration = Duration::from_secs(3);
 
@@ -49,6 +51,9 @@ pub struct Tally {
     violations: usize,
     allowed_overlaps: usize,
     caught: BTreeMap<Workload, usize>,
+    /// How often each expected case was met.
+    contests: BTreeMap<Contest, usize>,
+    slowest_recovery: Duration,
     /// Early and late, for the client in which it grew most.
     gauges: BTreeMap<Gauge, (u64, u64)>,
     /// A round could not be run to its end.
@@ -56,9 +61,14 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(subject: Subject) -> Self {
+    pub fn new(plan: Plan) -> Self {
         Self {
-            subject,
+            subject: plan.subject,
+            contests: Contest::expected(plan)
+                .into_iter()
+                .map(|contest| (contest, 0))
+                .collect(),
+            slowest_recovery: Duration::ZERO,
             rounds: 0,
             worked: Duration::ZERO,
             calls: BTreeMap::new(),
@@ -96,6 +106,15 @@ impl Tally {
         }
         for struck in &history.faults {
             *self.faults.entry(struck.fault).or_default() += 1;
+        }
+        for (contest, count) in contests(history) {
+            self.contests
+                .entry(contest)
+                .and_modify(|total| *total += count);
+        }
+        for calm in &history.calms {
+            let took = calm.during.end().since(*calm.during.start());
+            self.slowest_recovery = self.slowest_recovery.max(took);
         }
         let mut trends = trends(history);
         trends.sort_by_key(|trend| trend.late.saturating_sub(trend.early));
@@ -159,8 +178,14 @@ impl Tally {
         text
     }
 
+    /// Whether a long run has never met a case that it should have.
+    fn misses(&self, count: usize) -> bool {
+        count == 0 && self.worked >= LONG_RUN
+    }
+
     pub fn passed(&self) -> bool {
         !self.broke_down
+            && !self.contests.values().any(|count| self.misses(*count))
             && match self.subject {
                 Subject::Recipes => self.caught.len() == RECIPES.len(),
                 _ => self.violations == 0,
@@ -173,8 +198,9 @@ pub fn repeat_with(plan: Plan, worked: Duration) -> String {
         if plan.steady { " --steady" } else { "" },
         worked.as_secs() + 1,
     );
+    let lenient = if plan.lenient { " --lenient" } else { "" };
     format!(
-        "  Again: scripts/soak --store {} --seed {} --seconds {seconds}{steady}\n",
+        "  Again: scripts/soak --store {} --seed {} --seconds {seconds}{steady}{lenient}\n",
         plan.subject, plan.seed
     )
 }
@@ -217,6 +243,34 @@ fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     }
 }
 
+/// How often each store met each case.
+fn contested(tallies: &[Tally]) -> String {
+    let tallies: Vec<_> = tallies
+        .iter()
+        .filter(|tally| !tally.contests.is_empty())
+        .collect();
+    let cases: BTreeSet<_> = tallies
+        .iter()
+        .flat_map(|tally| tally.contests.keys())
+        .collect();
+    let row = |case: &Contest| {
+        let counts = tallies.iter().map(|tally| match tally.contests.get(case) {
+            Some(count) if tally.misses(*count) => "NEVER MET".into(),
+            Some(count) => count.to_string(),
+            None => String::new(),
+        });
+        std::iter::once(format!("{case:?}")).chain(counts).collect()
+    };
+    let stores: Vec<_> = tallies
+        .iter()
+        .map(|tally| tally.subject.to_string())
+        .collect();
+    let header: Vec<_> = std::iter::once("Contested case")
+        .chain(stores.iter().map(String::as_str))
+        .collect();
+    table(&header, cases.into_iter().map(row))
+}
+
 pub fn summary(tallies: &[Tally]) -> String {
     let row = |tally: &Tally| {
         let counts = [
@@ -234,7 +288,10 @@ pub fn summary(tallies: &[Tally]) -> String {
         [
             &[tally.subject.to_string()][..],
             &counts.map(|count| count.to_string()),
-            &[result.into()],
+            &[
+                format!("{:.1} s", tally.slowest_recovery.as_secs_f32()),
+                result.into(),
+            ],
         ]
         .concat()
     };
@@ -249,9 +306,12 @@ pub fn summary(tallies: &[Tally]) -> String {
         "Faults",
         "Allowed overlaps",
         "Violations",
+        "Slowest recovery",
         "Result",
     ];
     let mut text = table(&header, tallies.iter().map(row));
+
+    text += &contested(tallies);
 
     let recipes = tallies
         .iter()
@@ -331,17 +391,9 @@ mod tests {
             violations: vec![violation],
             allowed_overlaps: 0,
         };
-        let mut tally = Tally::new(subject);
-        let text = tally.add(
-            Plan {
-                subject,
-                seed: 41,
-                steady: false,
-            },
-            &History::default(),
-            &verdict,
-            Duration::ZERO,
-        );
+        let plan = Plan::new(subject, 41);
+        let mut tally = Tally::new(plan);
+        let text = tally.add(plan, &History::default(), &verdict, Duration::ZERO);
         (tally, text)
     }
 
@@ -353,6 +405,16 @@ mod tests {
             text.contains("call 2.17 ResentDecr Take") && text.contains("--store mysql --seed 41"),
             "{text}"
         );
+    }
+
+    #[test]
+    fn a_long_run_that_never_met_a_contested_case_fails() {
+        let mut tally = Tally::new(Plan::new(Subject::Redlock, 1));
+        tally.contests.insert(Contest::HandOver, 9);
+        assert!(tally.passed());
+        tally.worked = LONG_RUN;
+        assert!(!tally.passed());
+        assert_eq!(summary(&[tally]).matches("NEVER MET").count(), 1);
     }
 
     #[test]

@@ -14,9 +14,6 @@ use crate::inspect;
 use crate::plan::{LEASE, Plan};
 use crate::workload::{Brief, Context, Worker, Workload};
 
-/// How long clients get to resume work after a fault, or to finish it. They need a second or two,
-/// and far longer on a machine so busy that a round trip takes half of a lease.
-const RECOVERY: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
 const COUNT_KEYS_EVERY: Duration = Duration::from_secs(5);
 
@@ -53,14 +50,9 @@ pub fn run(plan: Plan, time: Duration) -> Result<(History, Duration)> {
     }
     let worked = Time::now().since(began);
 
-    fleet.wind_down();
-    let clients = fleet.clients();
-    let is_idle = |client| log.lock().idle.contains_key(client);
-    wait(RECOVERY, || clients.iter().all(is_idle));
-    for client in clients.iter().filter(|client| !is_idle(client)) {
-        log.lock()
-            .record(*client, Event::Crashed("it did not finish its work".into()));
-    }
+    wind_down(plan, &mut fleet, &log, |history, client| {
+        history.finished.contains(client)
+    });
     // The tickets of killed clients and of lost releases run out.
     sleep(LEASE + LEASE / 4);
     let leftovers = as_client(&brief, &recorder, async |context| {
@@ -72,12 +64,27 @@ pub fn run(plan: Plan, time: Duration) -> Result<(History, Duration)> {
         }
         Ok(leftovers)
     })?;
+    wind_down(plan, &mut fleet, &log, |history, client| {
+        history.idle.contains_key(client)
+    });
     drop(fleet);
 
     let mut history = std::mem::take(&mut *log.lock());
     history.faults.extend(topology.settle(&store));
     history.leftovers = leftovers;
     Ok((history, worked))
+}
+
+/// Takes the clients one step towards their end, and waits until each has made it.
+fn wind_down(plan: Plan, fleet: &mut Fleet, log: &Log, has_done: fn(&History, &u32) -> bool) {
+    fleet.wind_down();
+    let clients = fleet.clients();
+    let has_done = |client: &u32| has_done(&log.lock(), client);
+    wait(plan.recovery(), || clients.iter().all(has_done));
+    for client in clients.iter().filter(|client| !has_done(client)) {
+        log.lock()
+            .record(*client, Event::Crashed("it did not finish its work".into()));
+    }
 }
 
 fn as_client<T>(
@@ -115,7 +122,9 @@ fn torment(
             during: began..=Time::now(),
             clients: fleet.clients(),
         };
-        let resumed = wait(RECOVERY, || stalled(&log.lock(), plan, &calm()).is_empty());
+        let resumed = wait(plan.recovery(), || {
+            stalled(&log.lock(), plan, &calm()).is_empty()
+        });
         log.lock().calms.push(calm());
         resumed
     };

@@ -13,7 +13,15 @@ fn soak(arguments: &[&str]) -> (Output, String) {
 }
 
 fn passes(store: &str, seed: &str) -> String {
-    let (output, text) = soak(&["--store", store, "--seed", seed, "--seconds", "15"]);
+    let (output, text) = soak(&[
+        "--store",
+        store,
+        "--seed",
+        seed,
+        "--seconds",
+        "15",
+        "--lenient",
+    ]);
     assert!(output.status.success(), "{text}");
     text
 }
@@ -59,10 +67,11 @@ fn each_textbook_recipe_is_caught() {
 
 #[test]
 fn bad_options_are_refused_by_name() {
-    let cases: [(&[&str], _); 3] = [
+    let cases: [(&[&str], _); 4] = [
         (&["--store", "mongo"], "sqlite, redis"),
         (&["--seconds", "0"], "--seconds"),
         (&["--steady", "--seconds", "10"], "at least 360"),
+        (&["--steady", "--store", "recipes"], "takes faults"),
     ];
     for (arguments, cause) in cases {
         let (output, text) = soak(arguments);

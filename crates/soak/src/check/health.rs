@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Rule, Violation};
-use crate::client::IDLE_TASKS;
+use crate::fleet::CLIENTS;
 use crate::history::{Answer, Call, Calm, Gauge, History, Miss, Op, Time};
 use crate::plan::Plan;
 use crate::workload::Workload;
@@ -36,6 +36,19 @@ pub fn stalled(history: &History, plan: Plan, calm: &Calm) -> Vec<(u32, Workload
     stalled
 }
 
+/// A fifth of what could succeed with no faults, no rivals and no cancelling.
+fn enough(plan: Plan, workload: Workload, worked_s: u64) -> usize {
+    let periods = (u128::from(worked_s) * 1000 / plan.period().as_millis()) as usize;
+    let possible = match workload {
+        // One run in each slot.
+        Workload::Once => periods / 2,
+        // The other steps are not orders, or go over their buyer's limit.
+        Workload::Sale => periods * CLIENTS * workload.workers() / 3,
+        _ => periods * CLIENTS * workload.workers(),
+    };
+    1 + possible / (5 * plan.leeway() as usize)
+}
+
 pub(super) fn progress(history: &History, plan: Plan, worked_s: u64) -> Vec<Violation> {
     let mut found = Vec::new();
     for calm in &history.calms {
@@ -50,8 +63,8 @@ pub(super) fn progress(history: &History, plan: Plan, worked_s: u64) -> Vec<Viol
             found.push(Violation::new(Rule::Progress, what, tried.take(3)));
         }
     }
-    let enough = 3 + worked_s as usize / 5;
     for workload in Workload::all_for(plan.subject) {
+        let enough = enough(plan, workload, worked_s);
         let is_refusal =
             |call: &&Call| call.outcome == Ok(Answer::TurnedAway) && workload != Workload::Seats;
         let calls = history
@@ -103,11 +116,9 @@ pub(super) fn surprises(history: &History, first_loss: Option<Time>) -> Vec<Viol
 }
 
 pub(super) fn leftovers(history: &History) -> Vec<Violation> {
-    let busy = history
-        .idle
-        .iter()
-        .filter(|(_, tasks)| **tasks > IDLE_TASKS);
-    let tasks = busy.map(|(client, tasks)| format!("{tasks} tasks in client {client}"));
+    let busy = history.idle.iter().filter(|(_, tasks)| **tasks > 0);
+    let tasks =
+        busy.map(|(client, tasks)| format!("{tasks} tasks in client {client}, which was dropped"));
     let left = history.leftovers.iter().cloned().chain(tasks);
     left.map(|thing| Violation::new(Rule::NothingLeft, format!("left at the end: {thing}"), []))
         .collect()
@@ -175,11 +186,7 @@ mod tests {
     use crate::history::{CallId, Mode};
     use crate::plan::Subject;
 
-    const PLAN: Plan = Plan {
-        subject: Subject::Redlock,
-        seed: 0,
-        steady: false,
-    };
+    const PLAN: Plan = Plan::new(Subject::Redlock, 0);
 
     /// Client 1 does each workload at each of the times from 1 to `steps`.
     fn busy(steps: u32) -> History {
@@ -202,8 +209,13 @@ mod tests {
 
     #[test]
     fn a_run_in_which_too_little_succeeded_fails() {
-        assert_eq!(rules(progress(&busy(10), PLAN, 10)), []);
-        assert_eq!(rules(progress(&busy(10), PLAN, 60)), [Rule::Progress]);
+        assert_eq!(rules(progress(&busy(40), PLAN, 10)), []);
+        assert_eq!(rules(progress(&busy(20), PLAN, 10)), [Rule::Progress]);
+        let lenient = Plan {
+            lenient: true,
+            ..PLAN
+        };
+        assert_eq!(rules(progress(&busy(20), lenient, 10)), []);
         assert_eq!(
             rules(progress(&History::default(), PLAN, 0)),
             [Rule::Progress]
@@ -246,7 +258,7 @@ mod tests {
             ..History::default()
         };
         let tasks = History {
-            idle: [(1, IDLE_TASKS + 1)].into(),
+            idle: [(1, 1)].into(),
             ..History::default()
         };
         assert_eq!(

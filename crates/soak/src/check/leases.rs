@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 
-use super::{Rule, Violation, backwards};
+use super::{Contest, Rule, Violation, backwards};
 use crate::history::{Answer, Call, Mode, Op, Time};
 
 struct Grant<'a> {
@@ -78,6 +78,23 @@ pub(super) fn exclusion(calls: &[&Call]) -> Vec<Violation> {
                     what,
                     holders.iter().map(|holder| holder.call),
                 ));
+            }
+        }
+    }
+    found
+}
+
+/// How each holder met the one before it, if it did.
+pub(super) fn contests(calls: &[&Call]) -> Vec<Contest> {
+    let mut found = Vec::new();
+    for grants in grants(calls).into_values() {
+        let valid: Vec<_> = grants.iter().filter(is_valid).collect();
+        for [first, next] in valid.array_windows() {
+            let until = first.call.held_until();
+            match go_together(&[first.mode, next.mode]) {
+                true if next.call.ended < until => found.push(Contest::SharedHold),
+                false if next.call.began < until => found.push(Contest::HandOver),
+                _ => {}
             }
         }
     }

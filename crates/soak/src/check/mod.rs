@@ -1,19 +1,22 @@
 //! The checkers. Each is a pure function from a history to what is wrong with it.
 
+mod contests;
 mod counts;
 #[cfg(test)]
 mod examples;
 mod health;
 mod leases;
 mod once;
+mod register;
 mod sale;
 mod versions;
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
+pub use self::contests::{Contest, contests};
 pub use self::health::{stalled, trends};
-use crate::history::{Answer, Call, Effect, History, Miss, Op, Time};
+use crate::history::{Answer, Call, Effect, History, Miss, Op, Time, Version};
 use crate::plan::Plan;
 use crate::workload::{Workload, counter};
 
@@ -40,7 +43,7 @@ pub enum Rule {
     Flat,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Violation {
     pub rule: Rule,
     pub what: String,
@@ -93,36 +96,16 @@ pub fn check(history: &History, plan: Plan, worked_s: u64) -> Verdict {
         workloads.entry(call.workload).or_default().push(call);
     }
     for (workload, calls) in workloads {
-        let kept = trusted(&calls, first_loss, &failovers);
-        let kept: Vec<_> = kept.iter().collect();
-        found.extend(match workload {
+        let stretches = match workload {
             // The data is elsewhere, so these hold whatever the store forgets.
-            Workload::Vault | Workload::NoFence => versions::chain(&calls),
-            Workload::Mutex => versions::unfenced(&calls, &losses),
-            Workload::Register | Workload::Fenced | Workload::Table => versions::chain(&kept),
-            Workload::Bank | Workload::SharedWatch => {
-                [versions::chain(&kept), counts::money(&calls)]
-                    .into_iter()
-                    .flatten()
-                    .collect()
-            }
-            Workload::Tickets | Workload::Seats | Workload::ResentDecr => {
-                counts::takes(&kept, counter::initial(workload))
-            }
-            Workload::Once => once::slots(&kept),
-            Workload::Sale if plan.steady => sale::levels(&calls),
-            Workload::Sale => [
-                sale::levels(&calls),
-                sale::books(&calls),
-                sale::orders(&kept),
-            ]
-            .into_iter()
-            .flatten()
-            .collect(),
-            Workload::Readers | Workload::Semaphore | Workload::Names | Workload::PlainDel => {
-                Vec::new()
-            }
-        });
+            Workload::Vault | Workload::NoFence => vec![calls.iter().copied().cloned().collect()],
+            _ => stretches(&calls, &losses, &failovers),
+        };
+        for (index, stretch) in stretches.iter().enumerate() {
+            let stretch: Vec<_> = stretch.iter().collect();
+            found.extend(within_stretch(plan, workload, &stretch, index == 0));
+        }
+        found.extend(throughout(plan, workload, &calls, &losses));
     }
 
     found.extend(health::surprises(history, first_loss));
@@ -137,26 +120,92 @@ pub fn check(history: &History, plan: Plan, worked_s: u64) -> Verdict {
     }
 }
 
-/// The calls whose answers the store must stand by. Those end at its first loss of data. And what
-/// is only read around a failover may be a write that no replica had, which was never acknowledged.
-fn trusted(
+/// What holds even across a loss of data.
+fn throughout(
+    plan: Plan,
+    workload: Workload,
     calls: &[&Call],
-    first_loss: Option<Time>,
+    losses: &[RangeInclusive<Time>],
+) -> Vec<Violation> {
+    match workload {
+        Workload::Mutex => versions::unfenced(calls, losses),
+        Workload::Bank | Workload::SharedWatch => counts::money(calls),
+        Workload::Sale if plan.steady => sale::levels(calls),
+        Workload::Sale => [sale::levels(calls), sale::books(calls)].concat(),
+        _ => Vec::new(),
+    }
+}
+
+/// What holds from one loss of data to the next. Only in the first stretch is it known what the
+/// data was at the start.
+fn within_stretch(
+    plan: Plan,
+    workload: Workload,
+    calls: &[&Call],
+    is_first: bool,
+) -> Vec<Violation> {
+    use Workload::*;
+    match workload {
+        Register | Bank | Fenced | Vault | Table | NoFence | SharedWatch => {
+            let explained = if is_first {
+                versions::chain(calls)
+            } else {
+                Vec::new()
+            };
+            if explained.is_empty() {
+                register::linearizable(calls, is_first.then(Version::default))
+            } else {
+                explained
+            }
+        }
+        Tickets | Seats | ResentDecr if is_first => {
+            counts::takes(calls, counter::initial(workload))
+        }
+        Once => once::slots(calls),
+        Sale if !plan.steady => sale::orders(calls),
+        _ => Vec::new(),
+    }
+}
+
+/// The history as the store must stand by it: up to its first loss of data, and after each one.
+fn stretches(
+    calls: &[&Call],
+    losses: &[RangeInclusive<Time>],
     failovers: &[RangeInclusive<Time>],
-) -> Vec<Call> {
-    let end = first_loss.unwrap_or(Time::NEVER);
+) -> Vec<Vec<Call>> {
+    // A call that met the loss may still write what it had read before it.
+    let over = |loss: &RangeInclusive<Time>| {
+        let met = calls
+            .iter()
+            .filter(|call| call.meets(loss) && call.ended != Time::NEVER);
+        met.map(|call| call.ended).fold(*loss.end(), Time::max)
+    };
+    let first_loss_after = |start: Time| {
+        let later = losses.iter().filter(|loss| *loss.end() > start);
+        later.map(|loss| *loss.start()).fold(Time::NEVER, Time::min)
+    };
+    let starts = std::iter::once(Time::default()).chain(losses.iter().map(over));
+    starts
+        .map(|start| trusted(calls, start..first_loss_after(start), failovers))
+        .collect()
+}
+
+/// Only the answers of calls that lie within `time` count. And what is only read around a failover
+/// may be a write that no replica had, which was never acknowledged.
+fn trusted(calls: &[&Call], time: Range<Time>, failovers: &[RangeInclusive<Time>]) -> Vec<Call> {
     let judge = |call: &&Call| {
         let mut call = (*call).clone();
         let only_reads = call.op == Op::Read || call.outcome == Ok(Answer::TurnedAway);
-        if call.ended > end || (only_reads && failovers.iter().any(|failover| call.meets(failover)))
-        {
+        let is_outside = call.began < time.start || call.ended > time.end;
+        if is_outside || (only_reads && failovers.iter().any(|failover| call.meets(failover))) {
             call.outcome = Err(Miss::Unknown("its answer is not counted".into()));
         }
+        call.notes.retain(|(at, _)| *at < time.end);
         call
     };
     calls
         .iter()
-        .filter(|call| call.began < end)
+        .filter(|call| call.began < time.end)
         .map(judge)
         .collect()
 }
@@ -203,18 +252,7 @@ mod tests {
             during,
             effect,
         });
-        let mut found = rules(
-            check(
-                &history,
-                Plan {
-                    subject,
-                    seed,
-                    steady: false,
-                },
-                0,
-            )
-            .violations,
-        );
+        let mut found = rules(check(&history, Plan::new(subject, seed), 0).violations);
         found.retain(|rule| *rule != Rule::Progress);
         found
     }
@@ -247,6 +285,32 @@ mod tests {
             broken(&after, Subject::Redis, 0, Effect::Wipe),
             [Rule::Exclusion]
         );
+    }
+
+    #[test]
+    fn the_data_is_judged_again_after_a_loss() {
+        let register = |last| {
+            [
+                increment(1, 1..2, (0, 0)),
+                increment(2, 40..41, (0, 0)),
+                read(3, 42..43, last),
+            ]
+        };
+        let after_wipe = |calls: &[Call]| broken(calls, Subject::Redis, 2, Effect::Wipe);
+        assert_eq!(after_wipe(&register((1, 2))), []);
+        assert_eq!(after_wipe(&register((1, 1))), [Rule::Linearizable]);
+
+        let run = |id: u32, at| Call {
+            workload: Workload::Once,
+            ..call(
+                id,
+                at..at + 1,
+                Op::Once(1),
+                Answer::Granted(vec![id.into()]),
+            )
+        };
+        assert_eq!(after_wipe(&[run(1, 1), run(2, 40)]), []);
+        assert_eq!(after_wipe(&[run(1, 40), run(2, 42)]), [Rule::Once]);
     }
 
     #[test]

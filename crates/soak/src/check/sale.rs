@@ -1,10 +1,14 @@
 //! Stock is conserved, and orders are what their callers were told.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::{Rule, Violation, backwards};
 use crate::history::{Answer, Call, Op, State};
-use crate::workload::sale::{Basket, ITEMS, PER_BUYER};
+use crate::workload::sale::{Basket, HOLD, ITEMS, PER_BUYER};
+
+/// The store counts in whole milliseconds, on another clock.
+const SLACK: Duration = Duration::from_millis(20);
 
 type Listed = (u64, State, BTreeMap<String, u64>);
 
@@ -139,6 +143,9 @@ pub(super) fn orders(calls: &[&Call]) -> Vec<Violation> {
                 );
             }
         }
+        if let Some((what, calls)) = mistimed(&calls, &seen) {
+            broken(what, &calls);
+        }
         let with = |wanted| {
             seen.iter()
                 .find(|(_, state)| *state == Some(wanted))
@@ -158,6 +165,39 @@ pub(super) fn orders(calls: &[&Call]) -> Vec<Violation> {
         }
     }
     found
+}
+
+/// A hold lasts for as long as was asked, whatever the clients' wall clocks say.
+fn mistimed<'a>(
+    calls: &[&'a Call],
+    seen: &[(&'a Call, Option<State>)],
+) -> Option<(&'static str, [&'a Call; 2])> {
+    let told = |wanted| {
+        seen.iter()
+            .filter(move |(_, state)| *state == Some(wanted))
+            .map(|(call, _)| *call)
+    };
+    let first = |is_wanted: fn(&Op) -> bool| {
+        let sent = calls
+            .iter()
+            .copied()
+            .filter(|call| is_wanted(&call.op) && !call.failed());
+        sent.min_by_key(|call| call.began)
+    };
+    let placed = first(|op| matches!(op, Op::Order(_)))?;
+    if let Some(expired) =
+        told(State::Expired).find(|call| call.ended + SLACK < placed.began + HOLD)
+    {
+        return Some(("expired early", [placed, expired]));
+    }
+    let held = told(State::Held).min_by_key(|call| call.ended)?;
+    let is_late = |call: &&Call| call.began > held.ended + HOLD + SLACK;
+    if let Some(still_held) = told(State::Held).find(is_late) {
+        return Some(("was held for too long", [held, still_held]));
+    }
+    let sold = told(State::Sold).next()?;
+    first(|op| matches!(op, Op::Confirm(_))).filter(is_late)?;
+    Some(("was confirmed after its hold had run out", [held, sold]))
 }
 
 #[cfg(test)]
@@ -239,6 +279,29 @@ mod tests {
     }
 
     #[test]
+    fn a_hold_ends_neither_early_nor_late() {
+        let id = an_order(true);
+        let after = |ms: u64, op, state| {
+            let held = step(1, Op::Order(id), Answer::State(State::Held));
+            judge(
+                orders,
+                &[
+                    held,
+                    call(2, ms * 1000..ms * 1000 + 1, op, Answer::State(state)),
+                ],
+            )
+        };
+        for (op, state, right, wrong) in [
+            (Op::Order(id), State::Expired, 600, 400),
+            (Op::Order(id), State::Held, 400, 600),
+            (Op::Confirm(id), State::Sold, 400, 600),
+        ] {
+            assert_eq!(after(right, op.clone(), state), []);
+            assert_eq!(after(wrong, op, state), [Rule::Orders]);
+        }
+    }
+
+    #[test]
     fn an_order_is_not_sold_after_its_cancel_or_its_expiry() {
         let id = an_order(true);
         let held = step(1, Op::Order(id), Answer::State(State::Held));
@@ -246,7 +309,7 @@ mod tests {
         assert_eq!(judge(orders, &[held.clone(), sold.clone()]), []);
         for end in [
             step(2, Op::Cancel(id), Answer::Done),
-            step(4, Op::Order(id), Answer::State(State::Expired)),
+            step(400_000, Op::Order(id), Answer::State(State::Expired)),
         ] {
             assert_eq!(
                 judge(orders, &[held.clone(), end, sold.clone()]),

@@ -9,6 +9,7 @@ use std::ops::RangeInclusive;
 
 use super::{Rule, Violation, backwards};
 use crate::history::{Answer, Call, Op, Time, Version};
+use crate::workload::Workload;
 
 fn token(call: &Call) -> Option<u64> {
     if let Op::Increment { token } = call.op {
@@ -39,8 +40,24 @@ pub(super) fn chain(calls: &[&Call]) -> Vec<Violation> {
                 positions.push((call, 2 * version.count + 1));
                 proven.push((version, call));
             }
-            Ok(Answer::Done) => proven.extend(written(call).map(|version| (version, call))),
+            Ok(Answer::Done) => match written(call) {
+                Some(version) => proven.push((version, call)),
+                None => broken(
+                    Rule::Linearizable,
+                    "an update that never ran was acknowledged",
+                    &[call],
+                ),
+            },
             _ => {}
+        }
+    }
+
+    // A fenced read shuts earlier holders out, unless it is in a transaction that may roll back.
+    let mut last_readers: HashMap<Version, &Call> = HashMap::new();
+    for &call in calls.iter().filter(|call| call.workload != Workload::Table) {
+        if let Some(version) = call.last_saw() {
+            let last = last_readers.entry(version).or_insert(call);
+            *last = std::cmp::max_by_key(*last, call, |call| token(call));
         }
     }
 
@@ -90,6 +107,15 @@ pub(super) fn chain(calls: &[&Call]) -> Vec<Violation> {
                 Rule::Fence,
                 "a holder wrote after a later holder",
                 &[before, writer],
+            );
+        }
+        if let Some(&reader) = last_readers.get(&replaced)
+            && token(reader) > token(writer)
+        {
+            broken(
+                Rule::Fence,
+                "a holder wrote after a later holder had read",
+                &[reader, writer],
             );
         }
         positions.push((writer, 2 * version.count));
@@ -227,6 +253,31 @@ mod tests {
             ),
             [Rule::Fence]
         );
+    }
+
+    #[test]
+    fn a_write_after_a_later_holders_read_is_caught() {
+        let with = |token, call| Call {
+            op: Op::Increment { token },
+            ..call
+        };
+        let beside = |token| {
+            judge(
+                chain,
+                &[
+                    with(7, increment(1, 0..5, (0, 0))),
+                    with(token, failed(increment(2, 1..2, (0, 0)))),
+                ],
+            )
+        };
+        assert_eq!(beside(6), []);
+        assert_eq!(beside(8), [Rule::Fence]);
+    }
+
+    #[test]
+    fn an_acknowledged_update_that_never_ran_is_caught() {
+        let idle = call(1, 0..1, Op::Increment { token: 0 }, Answer::Done);
+        assert_eq!(judge(chain, &[idle]), BAD);
     }
 
     #[test]

@@ -10,13 +10,14 @@ use testkit::{Link, Signal, Store, Trap};
 use super::Fault;
 use crate::fleet::{CLIENTS, Fleet};
 use crate::history::Time;
-use crate::plan::Plan;
+use crate::plan::{Plan, TIMEOUT};
 use crate::round::wait;
 use crate::workload::Workload;
 
 const POLL: Duration = Duration::from_millis(10);
 /// A trap cannot be taken back, so a fault goes on this much longer for those that are still set.
 const STRAGGLERS: Duration = Duration::from_secs(3);
+const SLOW_ROUND_TRIP: Duration = Duration::from_millis(60);
 /// Part of every version that is written, and of no read.
 const A_WRITE: &str = "\"writer\"";
 
@@ -54,6 +55,13 @@ pub(super) fn strike(
             drop_replies(&links, plan, lasts, rng)
         )),
         Fault::LateRequest => Ok(format!("{} requests", deliver_late(&links, plan, lasts))),
+        Fault::Blackout => {
+            // The delay sees to it that some write is on its way when the replies stop.
+            links.iter().for_each(|link| link.delay(SLOW_ROUND_TRIP));
+            sleep(plan.period().min(lasts));
+            disturb(Fault::OneWayPartition, &links, TIMEOUT + lasts / 8, rng);
+            Ok("all clients".into())
+        }
         _ => {
             let (mut links, mut target) = match rng.u32(..3) {
                 0 => (links, "all clients".to_owned()),

@@ -29,6 +29,8 @@ pub enum Fault {
     Partition,
     /// Requests pass, and replies do not.
     OneWayPartition,
+    /// Replies are slow, and then stop for longer than a call's timeout.
+    Blackout,
     /// It lasts for the whole round.
     WrongWallClock,
     StopServer,
@@ -59,7 +61,14 @@ pub fn schedule(plan: Plan) -> Vec<Blow> {
     let mut on_clients = vec![KillClient, StopClient, KillClient, StopClient];
     let mut on_servers = Vec::new();
     if kind != Kind::Sqlite {
-        on_clients.extend([DropReplies, Delay, Cut, Partition, OneWayPartition]);
+        on_clients.extend([
+            DropReplies,
+            Delay,
+            Cut,
+            Partition,
+            OneWayPartition,
+            Blackout,
+        ]);
         on_servers.extend([StopServer, Restart]);
     }
     if kind.is_redis() {
@@ -166,13 +175,7 @@ mod tests {
 
     #[test]
     fn a_seed_decides_the_schedule() {
-        let of = |seed| {
-            schedule(Plan {
-                subject: Subject::Cluster,
-                seed,
-                steady: false,
-            })
-        };
+        let of = |seed| schedule(Plan::new(Subject::Cluster, seed));
         assert_eq!(of(7), of(7));
         assert_ne!(of(7), of(10));
     }

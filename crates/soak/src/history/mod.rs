@@ -7,7 +7,7 @@
 mod call;
 mod recorder;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::{Add, RangeInclusive};
 use std::time::Duration;
@@ -70,7 +70,9 @@ pub enum Event {
     Noted(CallId, Time, Note),
     Ended(CallId, Time, Result<Answer, Miss>),
     Measured(Gauge, u64),
-    /// The client has finished its work, and has this many tasks left.
+    /// The client has finished its work.
+    Finished,
+    /// It has then dropped its handles, and has this many tasks left.
     Idle {
         tasks: usize,
     },
@@ -133,7 +135,8 @@ pub struct History {
     pub calms: Vec<Calm>,
     /// For each client, in the order of time.
     pub gauges: BTreeMap<(Gauge, u32), Vec<u64>>,
-    /// The tasks that each client had left after its work.
+    pub finished: BTreeSet<u32>,
+    /// The tasks that each client had left at the very end.
     pub idle: BTreeMap<u32, usize>,
     pub crashes: Vec<String>,
     /// What was in the store at the end, and should not have been.
@@ -155,6 +158,7 @@ impl History {
             Event::Measured(gauge, value) => {
                 self.gauges.entry((gauge, client)).or_default().push(value)
             }
+            Event::Finished => drop(self.finished.insert(client)),
             Event::Idle { tasks } => drop(self.idle.insert(client, tasks)),
             Event::Crashed(cause) => self.crashes.push(format!("client {client}: {cause}")),
         }

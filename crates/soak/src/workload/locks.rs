@@ -74,7 +74,8 @@ impl Hold {
         });
         let acquired = worker.or_cancel(async { Ok(lock.acquire().await?) }).await;
         let lease = acquired.map_err(|miss| call.end(Err(miss))).ok()?;
-        let tokens = names.iter().filter_map(|name| lease.token_of(name));
+        // A missing token shows as one that has not grown.
+        let tokens = names.iter().map(|name| lease.token_of(name).unwrap_or(0));
         call.end(Ok(Answer::Granted(tokens.collect())));
         Some(Self {
             call,

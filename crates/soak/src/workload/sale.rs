@@ -12,7 +12,7 @@ use crate::history::{Answer, Level, Miss, Op, State, Time};
 /// One SKU lasts, and the other sells out.
 pub const ITEMS: [(&str, u64); 2] = [("radio", 1_000_000), ("tv", 30)];
 pub const PER_BUYER: u64 = 4;
-const HOLD: Duration = Duration::from_millis(500);
+pub const HOLD: Duration = Duration::from_millis(500);
 const NEW_ORDER_EVERY: Duration = Duration::from_millis(200);
 const OPEN_ORDERS: u64 = 6;
 const STEADY_KEEP: Duration = Duration::from_secs(30);

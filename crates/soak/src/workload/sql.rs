@@ -17,7 +17,7 @@ const SELECT: &str = "SELECT version FROM counted";
 /// The driver would wait for ever on a silent link.
 const PATIENCE: Duration = Duration::from_secs(4);
 
-/// A connection of the worker's own. It is kept only after a call that went well.
+/// A connection of the worker's own. One to a server is kept only after a call that went well.
 pub(super) enum Session {
     Sqlite(SqliteConnection),
     Postgres(PgConnection),
@@ -59,14 +59,18 @@ impl Session {
         Ok(session)
     }
 
-    async fn increment(&mut self, hold: &Hold, call: &Open) -> Result<(), Miss> {
+    /// A holder that stalls `early` meets the fence after its successor. One that stalls later
+    /// keeps the successor waiting there.
+    async fn increment(&mut self, hold: &Hold, call: &Open, early: bool) -> Result<(), Miss> {
+        let before = if early { hold.work } else { Duration::ZERO };
+        tokio::time::sleep(before).await;
         on!(self, |connection| {
             let mut tx = connection.begin().await?;
             hold.lease.fence(&mut tx).await?;
             let rows = sqlx::raw_sql(SELECT).fetch_all(&mut *tx).await?;
             let seen = parse(rows.first().map(|row| row.try_get(0)).transpose()?)?;
             call.note(Note::Saw(seen));
-            tokio::time::sleep(hold.work).await;
+            tokio::time::sleep(hold.work - before).await;
             let next = serde_json::to_string(&seen.next(call.id))?;
             let write = match rows.len() {
                 0 => format!("INSERT INTO counted VALUES ('{next}')"),
@@ -92,6 +96,7 @@ pub(super) async fn increment(worker: &mut Worker<'_>) {
     };
     hold.around(worker, async |worker, hold| {
         let (context, mut kept) = (worker.context, worker.session.take());
+        let (early, mut is_clean) = (!worker.one_in(3), false);
         worker
             .call(
                 Op::Increment {
@@ -99,12 +104,12 @@ pub(super) async fn increment(worker: &mut Worker<'_>) {
                 },
                 async |call| {
                     let transaction = async {
-                        let mut session = match kept.take() {
+                        let session = match &mut kept {
                             Some(session) => session,
-                            None => Session::open(context).await?,
+                            None => kept.insert(Session::open(context).await?),
                         };
-                        session.increment(hold, call).await?;
-                        kept = Some(session);
+                        session.increment(hold, call, early).await?;
+                        is_clean = true;
                         Ok(Answer::Done)
                     };
                     let outcome = tokio::time::timeout(PATIENCE, transaction).await;
@@ -112,7 +117,8 @@ pub(super) async fn increment(worker: &mut Worker<'_>) {
                 },
             )
             .await;
-        worker.session = kept;
+        // SQLite's driver rolls a dropped transaction back at once, and the others at their next use.
+        worker.session = kept.filter(|session| is_clean || matches!(session, Session::Sqlite(_)));
     })
     .await;
 }
