@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
+use leasehold::{Finding, Health, Topic};
+
 use crate::common::*;
 
 crate::with_a_queue!(
@@ -183,3 +185,20 @@ async fn waiters_on_5000_names_survive_a_cut_subscription_on_few_connections(sto
 }
 
 testkit::suite!([Redis, Cluster]: waiters_on_5000_names_survive_a_cut_subscription_on_few_connections);
+
+/// A pooler hands a client whatever the backend has to say while it serves that client. Here
+/// another channel's notification comes with the last request of the listener's set-up.
+#[tokio::test]
+async fn a_stray_notification_behind_a_pooler_does_not_stop_the_polling() {
+    let store = Store::behind_pgbouncer(&[]);
+    store.sql(&format!(
+        "ALTER DATABASE {} SET search_path = public, pg_catalog;
+         CREATE FUNCTION public.pg_backend_pid() RETURNS int LANGUAGE plpgsql AS
+         $$ BEGIN LISTEN other; NOTIFY other; RETURN pg_catalog.pg_backend_pid(); END $$",
+        store.database()
+    ));
+    let checkup = connect(store.url()).await.checkup().await.unwrap();
+    let is_about_notices = |finding: &&Finding| finding.topic == Topic::Notices;
+    let notices = checkup.findings.iter().find(is_about_notices).unwrap();
+    assert_eq!(notices.health, Health::Warning, "{notices:?}");
+}

@@ -9,8 +9,10 @@ use sqlx::{Executor, Row};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{PING_EVERY, Shared, soon};
+use crate::id::random_id;
 use crate::lock::protocol::Notice;
 use crate::store::sql::{Database, Failure};
+use crate::tries::after;
 use crate::{Error, Result};
 
 /// How long our own test notice may take to come back.
@@ -43,21 +45,29 @@ pub(super) async fn stay(shared: &Shared, options: &PgConnectOptions) -> Result<
     };
     let (mut listener, pid) = listening.map_err(failed)?;
 
-    // Behind a pooler in transaction mode LISTEN succeeds, and nothing ever arrives.
+    // Behind a pooler in transaction mode LISTEN succeeds, and our own notices never arrive. Those
+    // of others can, if they reach the backend while it serves us. So the echo is unlike any other.
+    let word = random_id()?;
     let echo = database
         .statement()
         .push("SELECT ", &[])
-        .push(NOTIFY, &[(&*inbox.id).into(), "".into()]);
+        .push(NOTIFY, &[(&*inbox.id).into(), (&*word).into()]);
     database.run(echo, soon()).await?;
-    match timeout(ECHO_WITHIN, listener.try_recv()).await {
-        Err(_) => {
-            return Err(Error::unsupported(
-                "notifications do not arrive, as behind a pooler in transaction mode",
-            ));
+    let until = after(ECHO_WITHIN);
+    loop {
+        match timeout_at(until, listener.try_recv()).await {
+            Ok(Ok(Some(message))) if message.payload() == word => break,
+            // Waiters poll until the channel is open, so they miss nothing.
+            Ok(Ok(Some(_))) => {}
+            Ok(ended) => return ended.map(drop).map_err(failed),
+            Err(_) => {
+                return Err(Error::unsupported(
+                    "notifications do not arrive, as behind a pooler in transaction mode",
+                ));
+            }
         }
-        Ok(Ok(Some(_))) => shared.open(format!("{pid}-{}", inbox.id), true),
-        Ok(ended) => return ended.map(drop).map_err(failed),
     }
+    shared.open(format!("{pid}-{}", inbox.id), true);
 
     loop {
         match timeout(PING_EVERY, listener.try_recv()).await {
