@@ -21,6 +21,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// How long a first attempt may go unanswered before its connection is given up.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
+/// A request gets this long however little time is left. So a short wait is not mistaken for a
+/// store that is down, and a deadline that falls inside a commit does not leave its outcome unknown.
+pub(crate) const SHORTEST_REQUEST: Duration = Duration::from_millis(250);
 const FIRST_PAUSE: Duration = Duration::from_millis(4);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// Stands for "never", and keeps `Instant` from overflowing.

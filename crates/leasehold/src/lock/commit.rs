@@ -13,7 +13,8 @@ impl Lease {
     /// Runs Redis commands and releases the lock in one atomic step, if this lease still holds it.
     /// That saves a round trip while others wait, and needs no fence: if the lease has ended, the
     /// call fails with [`LeaseLost`](ErrorKind::LeaseLost) and nothing is written. The commands run
-    /// once, also when a reply is lost.
+    /// once, also when a reply is lost. If the lease and the store's record of the call are both
+    /// gone after that, the outcome is [`Unknown`](ErrorKind::Unknown).
     ///
     /// The lease must be the last hold on a single lock in Redis, Sentinel or Cluster, where the
     /// keys must share the lock's hash tag. The commands may have 4,096 words in all. If one of them
@@ -68,14 +69,21 @@ impl Lease {
         }
 
         let locks = client.shared.store.locks();
-        let ending = client
-            .tries()
-            .repeat(|until| locks.release_with(&part.key, &writes, until))
-            .await;
         let context = |error: Error| error.context(format_args!("releasing lock {:?}", part.name));
-        let failures = ending.map_err(context)?;
+        let mut tries = client.tries();
+        let failures = loop {
+            match locks.release_with(&part.key, &writes, tries.until()).await {
+                Ok(failures) => break failures,
+                Err(error) => tries.failed(error).await.map_err(context)?,
+            }
+        };
         claim.has_left();
         match failures {
+            // The receipt of an earlier attempt may have been evicted.
+            None if tries.is_unsettled() => Err(context(Error::new(
+                ErrorKind::Unknown,
+                "the commands may have run: a reply was lost, and the store has neither the ticket nor a receipt",
+            ))),
             None => Err(held.gone(part)),
             Some(failures) if failures.is_empty() => Ok(()),
             Some(failures) => Err(context(Error::new(

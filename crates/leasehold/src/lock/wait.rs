@@ -9,12 +9,9 @@ use super::protocol::{Answer, Blocked, Join};
 use super::timing::Term;
 use super::{Mode, Waiting};
 use crate::clock::{Moment, millis};
-use crate::tries::{Tries, after};
+use crate::tries::{SHORTEST_REQUEST, Tries, after};
 use crate::{Client, Error, ErrorKind, Result};
 
-/// A request gets this long however little of the wait is left, so that a short wait is not
-/// mistaken for a store that is down.
-const SHORTEST_REQUEST: Duration = Duration::from_millis(250);
 const SHORTEST_POLL: Duration = Duration::from_millis(2);
 const LONGEST_POLL_AT_HEAD: Duration = Duration::from_millis(50);
 

@@ -18,11 +18,11 @@ use super::draft::Draft;
 use super::fence::{Fence, Fences, Standing};
 use super::protocol::{Attempt, Stored, Times, UpdateStore};
 use super::request::Plan;
-use super::retry::{Ending, Pace, SHORTEST_REQUEST};
+use super::retry::{Ending, Pace};
 use super::{Decision, Value};
 use crate::lanes::Lane;
 use crate::sync::Mutex;
-use crate::tries::{PATIENCE, after};
+use crate::tries::{PATIENCE, SHORTEST_REQUEST, after};
 use crate::{Error, ErrorKind, Result};
 
 const JOBS_A_BATCH: usize = 1024;

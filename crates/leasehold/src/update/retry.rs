@@ -7,12 +7,8 @@ use tokio::time::{Instant, timeout_at};
 use super::budget::Budget;
 use super::protocol::{Commit, Fate, Times};
 use super::turns::Turns;
-use crate::tries::{Tries, after};
+use crate::tries::{SHORTEST_REQUEST, Tries, after};
 use crate::{Client, Error, ErrorKind, Result};
-
-/// A request gets this long however little time is left, so that a deadline which falls inside a
-/// commit does not leave its outcome unknown.
-pub(super) const SHORTEST_REQUEST: Duration = Duration::from_millis(250);
 
 /// How an attempt that reached its commit has ended.
 pub(super) enum Ending<T> {

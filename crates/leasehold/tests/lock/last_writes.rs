@@ -106,6 +106,28 @@ async fn a_lost_reply_is_settled_when_the_writes_have_filled_the_server() {
 }
 
 #[tokio::test]
+async fn a_lost_reply_whose_receipt_was_evicted_is_unknown() {
+    let store = Store::start(Kind::Redis);
+    let link = store.link();
+    let client = connect(link.url()).await;
+    let lease = hold(&client, LOCK).await;
+    link.silence_replies();
+    let ending = tokio::spawn(lease.release_with([increment()]));
+    let receipt = || {
+        store
+            .keys()
+            .into_iter()
+            .find(|key| key.contains(":receipt:"))
+    };
+    eventually("the writes have run", async || receipt().is_some()).await;
+    store.redis::<()>("", &["DEL", &receipt().unwrap()]);
+    link.restore();
+    link.reset();
+    assert_fails(ending.await.unwrap(), ErrorKind::Unknown, "may have run");
+    assert_eq!(client.get(COUNT).await.unwrap(), Some(1));
+}
+
+#[tokio::test]
 async fn writes_that_cannot_be_atomic_are_refused_and_the_hold_ends() {
     let store = Store::start(Kind::Cluster);
     let client = connect(store.url()).await;
