@@ -3,9 +3,17 @@
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
+
+/// No signal says that a group has become empty, so we look this often.
+pub const EMPTY_POLL: Duration = Duration::from_millis(10);
+/// Looks for a child that has exited, without waiting for one or reaping it.
+const PEEK: WaitIdOptions = WaitIdOptions::EXITED
+    .union(WaitIdOptions::NOHANG)
+    .union(WaitIdOptions::NOWAIT);
 
 /// A process group. Its id is also the pid of its leader, the command.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,8 +36,7 @@ impl Group {
 
     /// Whether the command has exited by itself and is yet to be reaped.
     pub fn leader_has_exited(self) -> bool {
-        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        matches!(process::waitid(WaitId::Pid(self.0), peek), Ok(Some(status)) if status.exited())
+        matches!(process::waitid(WaitId::Pid(self.0), PEEK), Ok(Some(status)) if status.exited())
     }
 
     pub fn is_empty(self) -> bool {
@@ -53,6 +60,11 @@ pub fn next_change() -> Option<(Pid, WaitStatus)> {
     process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
         .ok()
         .flatten()
+}
+
+/// Whether we have any child, our own or adopted.
+pub fn has_children() -> bool {
+    process::waitid(WaitId::All, PEEK).is_ok()
 }
 
 /// Kills a child that has not been reaped yet, and reaps it.

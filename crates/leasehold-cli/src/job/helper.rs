@@ -18,20 +18,18 @@ pub const FOREGROUND: &str = "--internal-foreground";
 pub fn run_helper() -> Option<Outcome> {
     let mut arguments = env::args_os().skip(1);
     let role = arguments.next()?;
-    // Group 1 would mean every process to `kill`.
-    let pid = arguments
-        .next()?
-        .to_str()?
-        .parse()
-        .ok()
-        .filter(|pid| *pid > 0)?;
-    let pid = Pid::from_raw(pid)?;
+    let pid = parse_pid(arguments.next()?.to_str()?)?;
     match role.to_str()? {
         GATE => Some(gate::main(pid, &arguments.collect::<Vec<OsString>>())),
+        // Group 1 would mean every process to `kill`.
         GUARDIAN if !pid.is_init() => Some(guardian::main(pid)),
         FOREGROUND => Some(terminal::main(pid)),
         _ => None,
     }
+}
+
+pub fn parse_pid(text: &str) -> Option<Pid> {
+    Pid::from_raw(text.parse().ok().filter(|pid| *pid > 0)?)
 }
 
 /// The command that starts a helper.

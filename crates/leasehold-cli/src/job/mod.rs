@@ -15,6 +15,7 @@ mod helper;
 mod job_control;
 mod nesting;
 mod options;
+mod orphans;
 mod signals;
 mod supervisor;
 mod terminal;
@@ -138,7 +139,11 @@ impl<'a> Job<'a> {
         match self.signals.interrupt(display.during(hush, taking)).await? {
             Ok(taken) => Ok(taken),
             Err(error) if error.kind() == ErrorKind::Busy => {
-                self.context.notice(error);
+                let lead = match self.options.wait() {
+                    Some(wait) if !wait.is_zero() => "gave up waiting: ",
+                    _ => "",
+                };
+                self.context.notice(format_args!("{lead}{error}"));
                 Err(Failure::silent(Exit::Code(self.options.conflict_exit_code)))
             }
             Err(error) => Err(error.into()),

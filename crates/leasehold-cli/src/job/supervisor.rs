@@ -8,19 +8,17 @@ use std::time::Duration;
 use leasehold::Lease;
 use rustix::process::{Pid, Signal, WaitStatus};
 
-use super::Job;
 use super::deadlines::{Deadlines, LONGEST_SLEEP, now};
-use super::group::{self, Group};
+use super::group::{self, EMPTY_POLL, Group};
 use super::guardian::Guardian;
 use super::job_control::{JobControl, WANTS_TERMINAL};
 use super::signals::exit_by;
+use super::{Job, orphans};
 use crate::exit::{Exit, Failure, Outcome};
 use crate::{duration, output};
 
 /// How long processes that outlive the command get to end unasked, such as a `tee` on its output.
 const LINGER: Duration = Duration::from_millis(250);
-/// No signal says that a group has become empty, so we look this often.
-const EMPTY_POLL: Duration = Duration::from_millis(10);
 /// A process that is still there this long after a KILL is stuck in the kernel, or a zombie.
 const STUCK_AFTER: Duration = Duration::from_secs(5);
 const NEVER: Duration = Duration::MAX;
@@ -86,6 +84,10 @@ impl<'a, 'job> Supervisor<'a, 'job> {
             self.follow_lease();
             self.keep_time();
             if self.is_over() {
+                if let Some(guardian) = self.guardian.take() {
+                    guardian.dismiss();
+                }
+                orphans::end_all(STUCK_AFTER).await;
                 return self.finish();
             }
             let (lease, sleep) = (self.lease, self.time_to_next_step());
@@ -312,9 +314,6 @@ impl<'a, 'job> Supervisor<'a, 'job> {
     }
 
     fn finish(self) -> Outcome {
-        if let Some(guardian) = self.guardian {
-            guardian.dismiss();
-        }
         let signal = self.status.and_then(WaitStatus::terminating_signal);
         let had_terminal = self.control.finish(signal.is_some());
         if !self.group.is_empty() {

@@ -172,3 +172,25 @@ fn a_command_that_ended_in_time_under_a_frozen_wrapper_keeps_its_exit_code() {
     holder.signal(Signal::CONT);
     holder.wait().exits(5);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_group_of_a_nested_run_is_dead_before_the_outer_lock_passes_on() {
+    let store = Store::start(Kind::Redis);
+    let sandbox = Sandbox::new(store.url());
+    let nested = "leasehold run y -- sh stubborn & echo $! > nested; exec cat";
+    let holder = sandbox.spawn(&format!("run x --grace 0 -c '{nested}'"));
+    sandbox.wait_for("grandchild");
+    let rival = sandbox.queue("x -- sh is-dead");
+
+    // This is a guardian that a busy host is slow to schedule. Its wrapper would wake it.
+    let wrapper = sandbox.wait_for("nested");
+    let guardian = sandbox.shell(&format!("pgrep -P {wrapper} lease-guardian"));
+    for pid in [wrapper.as_str(), guardian.stdout.trim()] {
+        testkit::signal(pid.parse().unwrap(), Signal::STOP);
+        wait_until("a stop", || crate::sandbox::process_state(pid) == Some('T'));
+    }
+    holder.finish().exits(0);
+    rival.finish().exits(0);
+    wait_for_death(guardian.stdout.trim());
+}

@@ -176,3 +176,17 @@ fn a_process_that_leaves_the_group_is_left_alone() {
     sandbox.create("go");
     sandbox.wait_for("survived");
 }
+
+#[test]
+fn a_wait_that_runs_out_says_so() {
+    let sandbox = Sandbox::local();
+    let _holder = sandbox.hold("x");
+    sandbox
+        .run("run x -w 1 -- true")
+        .exits(75)
+        .says("gave up waiting: lock \"x\"");
+    sandbox
+        .run("run x -n -- true")
+        .exits(75)
+        .says("leasehold: lock \"x\"");
+}
