@@ -14,14 +14,14 @@ mod job;
 mod lines;
 mod output;
 mod text;
+mod usage;
 
 use std::process::ExitCode;
 
-use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand};
 
 use crate::context::Context;
-use crate::exit::{Exit, Failure, Outcome};
+use crate::exit::{Failure, Outcome};
 
 /// Run a command under a lock, on one host or a fleet.
 #[derive(Parser)]
@@ -69,7 +69,7 @@ impl Command {
 fn main() -> ExitCode {
     let outcome = job::run_helper().unwrap_or_else(|| match Cli::try_parse() {
         Ok(cli) => execute(cli),
-        Err(error) => explain_usage(&error),
+        Err(error) => usage::explain(error),
     });
     outcome.unwrap_or_else(Failure::report).finish()
 }
@@ -91,25 +91,4 @@ fn execute(Cli { context, command }: Cli) -> Outcome {
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     Ok(exit)
-}
-
-/// Prints help, the version, or what is wrong with the command line.
-fn explain_usage(error: &clap::Error) -> Outcome {
-    let message = error.render().to_string();
-    if !error.use_stderr() {
-        output::write(message.as_bytes())?;
-        return Ok(Exit::SUCCESS);
-    }
-    // clap quotes the offending argument, which may be a misplaced store URL.
-    for line in text::without_passwords(&message).lines() {
-        output::stderr_line(line);
-    }
-    if message.contains("-- <COMMAND>")
-        && let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg)
-        && error.kind() == ErrorKind::UnknownArgument
-        && !word.starts_with('-')
-    {
-        output::stderr_line("If that is the command to run, put -- before it.");
-    }
-    Ok(Exit::USAGE)
 }

@@ -13,7 +13,7 @@ pub struct Evict {
     name: String,
 
     /// The holder's token, as `status` shows it, so that a later holder is never hit
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
     token: u64,
 
     /// Pass the lock on at once, although the holder may still be working

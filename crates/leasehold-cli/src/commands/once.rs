@@ -19,6 +19,9 @@ const QUIET_WAIT: Duration = Duration::from_secs(5);
 #[derive(Args)]
 #[command(
     group = ArgGroup::new("when").required(true),
+    // The library refuses these two, and says why.
+    mut_arg("shared", |option| option.hide(true)),
+    mut_arg("permits", |option| option.hide(true)),
     override_usage = "leasehold once [OPTIONS] <NAME> <--slot <TEXT>|--schedule <CRON>> -- <COMMAND>..."
 )]
 pub struct Once {

@@ -124,3 +124,26 @@ fn a_wrong_password_exits_77_and_no_password_is_ever_shown() {
         assert!(!format!("{shown:?}").contains("hunter2"), "{shown:?}");
     }
 }
+
+#[test]
+fn a_common_slip_gets_advice_that_works_and_none_that_misleads() {
+    let sandbox = Sandbox::local();
+    for (arguments, advice, misleading) in [
+        ("lock x -- true", "leasehold run NAME", "stock"),
+        ("unlock x", "leasehold evict", "stock"),
+        ("counter get n", "leasehold get KEY", "tip"),
+        ("set k 1", "leasehold update KEY", "tip"),
+        ("update k -c 'echo 1'", "-- sh -c", "-- -c"),
+        ("run x -z -- true", "'-z'", "-- -z"),
+        ("run x --leas 5 -- true", "'--lease'", "-- --leas"),
+        ("once x --schedule 0 2 1 1 1 -- true", "in quotes", "put --"),
+        ("once x --schedule @daily true", "put --", "in quotes"),
+        ("evict x", "evict --token <N> <NAME>", "--store"),
+        ("evict x --token -1", "invalid value", "-- -1"),
+        ("stock take s tv --order o --hold -5", "negative", "-- -5"),
+        ("stock create s tv=1 --keep -5", "negative", "-- -5"),
+    ] {
+        let refused = sandbox.run(arguments).exits(64).says(advice);
+        assert!(!refused.stderr.contains(misleading), "{refused:?}");
+    }
+}

@@ -138,3 +138,13 @@ fn a_job_that_is_unclear_is_refused() {
         .exits(0)
         .says("--tz");
 }
+
+#[test]
+fn the_help_offers_no_mode_that_is_refused() {
+    let help = Sandbox::local().run("once --help").exits(0).stdout;
+    assert!(help.contains("--lease"), "{help}");
+    assert!(
+        !help.contains("--shared") && !help.contains("--permits"),
+        "{help}"
+    );
+}

@@ -77,7 +77,9 @@ async fn a_sale_runs_from_create_to_delete(store: Store) {
         .exits(0)
         .prints("order \"2\" is sold\n");
     run("confirm s --order 4").exits(1).says("no such order");
-    run("cancel s --order 1").exits(0);
+    run("cancel s --order 1")
+        .exits(0)
+        .prints("order \"1\" is cancelled\n");
     run("take s tv=2 radio --order 1 --buyer ann")
         .exits(1)
         .says("cancelled");
@@ -197,4 +199,29 @@ fn an_order_whose_outcome_cannot_be_learned_exits_with_74() {
         .says("order \"o\"");
     direct.run("stock take s tv --order o").exits(0);
     assert_eq!(items(&direct)["tv"]["sold"], 1);
+}
+
+#[test]
+fn cancelling_an_unknown_order_says_that_nothing_was_put_back() {
+    let sandbox = Sandbox::local();
+    sandbox.run("stock create s tv=1").exits(0);
+    sandbox
+        .run("stock cancel s --order typo")
+        .exits(0)
+        .prints("order \"typo\" is cancelled; it was not on record, so nothing was put back\n");
+}
+
+#[test]
+fn a_damaged_sale_is_deleted_unless_its_version_or_terms_are_unreadable() {
+    let store = Store::start(Kind::Redis);
+    let sandbox = Sandbox::new(store.url());
+    let (entries, holds) = ("s:leasehold{s}:stock", "s:leasehold{s}:holds");
+    for (field, code) in [("i:tv", 0), ("terms", 64), ("leasehold", 64)] {
+        sandbox.run("stock create s tv=1").exits(0);
+        store.redis::<()>(entries, &["HSET", entries, field, "junk"]);
+        sandbox.run("stock show s").exits(64);
+        sandbox.run("stock delete s").exits(code);
+        assert_eq!(store.keys().is_empty(), code == 0, "{field}");
+        store.redis::<()>(entries, &["UNLINK", entries, holds]);
+    }
 }

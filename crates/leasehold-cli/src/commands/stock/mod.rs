@@ -1,14 +1,15 @@
 //! `leasehold stock`: creates a sale, orders from it, and shows it.
 
-use std::collections::BTreeMap;
+mod listing;
+
 use std::fmt::Display;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use leasehold::{Client, Order, OrderOutcome, OrderState};
-use serde::Serialize;
+use leasehold::{Client, OrderOutcome, OrderState};
 use serde_json::json;
 
+use self::listing::Listing;
 use crate::cart::{self, Line};
 use crate::context::Context;
 use crate::exit::{Exit, Failure, Outcome};
@@ -66,7 +67,8 @@ struct Create {
     per_buyer: Option<u64>,
 
     /// How long a finished order is kept, and its id stays taken [default: 7d]
-    #[arg(long, value_name = "DUR", value_parser = duration::parse_positive)]
+    #[arg(long, value_name = "DUR")]
+    #[arg(value_parser = duration::parse_positive, allow_negative_numbers = true)]
     keep: Option<Duration>,
 }
 
@@ -98,7 +100,8 @@ struct Take {
     buyer: Option<String>,
 
     /// Only hold the cart, and put it back on sale unless it is confirmed within this time
-    #[arg(long, value_name = "DUR", value_parser = duration::parse_positive)]
+    #[arg(long, value_name = "DUR")]
+    #[arg(value_parser = duration::parse_positive, allow_negative_numbers = true)]
     hold: Option<Duration>,
 }
 
@@ -110,16 +113,6 @@ struct OneOrder {
     /// The order's id; running the same command again changes nothing more
     #[arg(long = "order", value_name = "ID", value_parser = id::trimmed())]
     id: String,
-}
-
-#[derive(Args)]
-struct Listing {
-    #[command(flatten)]
-    sale: Sale,
-
-    /// Look up this order alone
-    #[arg(long, value_name = "ID", value_parser = id::trimmed())]
-    order: Option<String>,
 }
 
 type Done = Result<(), Failure>;
@@ -218,8 +211,15 @@ impl OneOrder {
         sale.cancel(&self.id).await?;
         // It may have expired before. The cancel has succeeded, whether or not that can be read.
         let order = sale.find_order(&self.id).await.ok().flatten();
+        // A mistyped id must not read like a refund.
+        let remark = match &order {
+            Some(order) if order.items.is_empty() => {
+                "; it was not on record, so nothing was put back"
+            }
+            _ => "",
+        };
         let state = order.map_or(OrderState::Cancelled, |order| order.state);
-        output::line(format_args!("order {:?} is {state}", self.id))
+        output::line(format_args!("order {:?} is {state}{remark}", self.id))
     }
 
     fn report(&self, state: OrderState) -> Done {
@@ -255,63 +255,6 @@ impl Sale {
             (true, false) => output::line(format_args!("deleted sale {name:?}")),
         }
     }
-}
-
-impl Listing {
-    async fn run(self, client: &Client) -> Done {
-        let Sale { name, json } = &self.sale;
-        let stock = client.stock(name);
-        let orders = match &self.order {
-            None => every_order(&stock).await?,
-            Some(id) => match stock.find_order(id).await? {
-                Some(order) => vec![order],
-                None => return refuse(format_args!("sale {name:?} has no order {id:?}")),
-            },
-        };
-        if *json {
-            output::json(&Orders { orders })
-        } else if orders.is_empty() {
-            output::line(format_args!("sale {name:?} has no orders"))
-        } else {
-            let header = ["ORDER", "STATE", "BUYER", "AGE", "EXPIRES", "ITEMS"];
-            output::table(header, orders.into_iter().map(row))
-        }
-    }
-}
-
-#[derive(Serialize)]
-struct Orders {
-    orders: Vec<Order>,
-}
-
-/// Each order once, oldest first.
-async fn every_order(stock: &leasehold::Stock) -> leasehold::Result<Vec<Order>> {
-    let (began, mut pages, mut by_id) = (Instant::now(), stock.orders(), BTreeMap::new());
-    while let Some(page) = pages.next_page().await? {
-        // Pages are read at different times, so their ages do not compare as they are.
-        let read_at = began.elapsed().as_millis().cast_signed();
-        for order in page {
-            let placed_at = read_at - order.age.as_millis().cast_signed();
-            by_id.insert(order.id.clone(), (placed_at, order));
-        }
-    }
-    let mut orders = Vec::from_iter(by_id.into_values());
-    orders.sort_by_key(|(placed_at, _)| *placed_at);
-    Ok(orders.into_iter().map(|(_, order)| order).collect())
-}
-
-fn row(order: Order) -> [String; 6] {
-    let items = order.items.iter();
-    let items: Vec<_> = items.map(|(sku, count)| format!("{sku}={count}")).collect();
-    let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
-    [
-        order.id,
-        order.state.to_string(),
-        or_dash(order.buyer),
-        duration::brief(order.age),
-        or_dash(order.expires_in.map(duration::brief)),
-        or_dash((!items.is_empty()).then(|| items.join(" "))),
-    ]
 }
 
 fn refuse(why: impl Display) -> Done {
