@@ -5,6 +5,8 @@ use super::figures::{counted, figure, whole};
 use super::round::Score;
 use super::strategy::Strategy;
 
+const LOST_REPLY: &str = ", unless you must know whether a write ran when its reply is lost";
+
 /// `scores` are those of the whole crowd.
 pub fn advice(load: &Load, scores: &[&Score]) -> String {
     if let Some(wrong) = scores.iter().find(|score| score.miscount.is_some()) {
@@ -43,13 +45,17 @@ pub fn advice(load: &Load, scores: &[&Score]) -> String {
     );
     let choice = match (best.heat.strategy, general) {
         (Strategy::Counter | Strategy::Stock, Some(general)) => format!(
-            "use it for a count, and {} ({} a second) for any other change",
+            "use it for a count, and {} ({} a second) for any other change{}",
             name(general),
-            whole(general.measured.per_second)
+            whole(general.measured.per_second),
+            match general.heat.strategy {
+                Strategy::WatchLoop => LOST_REPLY,
+                _ => "",
+            }
         ),
         (Strategy::Counter | Strategy::Stock, None) => "use it for a count".into(),
         (Strategy::WatchLoop, _) => {
-            "it will do, unless you must know whether a write ran when its reply is lost".into()
+            format!("it will do{LOST_REPLY}")
         }
         (Strategy::Lock | Strategy::Update, _) => {
             "use it, unless you need the orders and holds of stock".into()
@@ -118,5 +124,12 @@ mod tests {
         assert!(advice_for([9.0, 3.0, 2.0, 4.0, 5.0]).contains("watch-loop is fastest"));
         assert!(!advice_for([0.0, 3.0, 9.0, 4.0, 5.0]).contains("times"));
         assert!(advice_for([0.0; 5]).contains("more --seconds"));
+    }
+
+    #[test]
+    fn the_watch_loop_is_never_advised_without_its_weakness() {
+        for rates in [[9.0, 3.0, 2.0, 4.0, 5.0], [4.0, 3.0, 2.0, 9.0, 5.0]] {
+            assert!(advice_for(rates).ends_with("when its reply is lost."));
+        }
     }
 }

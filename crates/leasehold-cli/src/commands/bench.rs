@@ -1,6 +1,7 @@
 //! `leasehold bench`: measures each strategy on the user's own store.
 
 use std::fs::{self, OpenOptions};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
@@ -27,43 +28,23 @@ const LONGEST: Duration = Duration::from_secs(600);
 #[derive(Args)]
 pub struct Bench {
     /// How many clients, each standing for one of your servers
-    #[arg(
-        long,
-        value_name = "N",
-        default_value_t = 4,
-        allow_negative_numbers = true
-    )]
-    #[arg(value_parser = value_parser!(u16).range(1..=256))]
+    #[arg(long, value_name = "N", default_value_t = 4)]
+    #[arg(allow_negative_numbers = true, value_parser = value_parser!(u16).range(1..=256))]
     clients: u16,
 
     /// How many buyers each client has
-    #[arg(
-        long,
-        value_name = "N",
-        default_value_t = 8,
-        allow_negative_numbers = true
-    )]
-    #[arg(value_parser = value_parser!(u16).range(1..=MAX_BUYERS as i64))]
+    #[arg(long, value_name = "N", default_value_t = 8)]
+    #[arg(allow_negative_numbers = true, value_parser = value_parser!(u16).range(1..=MAX_BUYERS as i64))]
     tasks: u16,
 
     /// How many counts there are; each take picks one at random
-    #[arg(
-        long,
-        value_name = "N",
-        default_value_t = 1,
-        allow_negative_numbers = true
-    )]
-    #[arg(value_parser = value_parser!(u16).range(1..=1000))]
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(allow_negative_numbers = true, value_parser = value_parser!(u16).range(1..=1000))]
     keys: u16,
 
     /// How long each strategy runs
-    #[arg(
-        long,
-        value_name = "DUR",
-        default_value = "2",
-        allow_negative_numbers = true
-    )]
-    #[arg(value_parser = parse_time)]
+    #[arg(long, value_name = "DUR", default_value = "2")]
+    #[arg(allow_negative_numbers = true, value_parser = parse_time)]
     seconds: Duration,
 
     /// Print JSON
@@ -135,7 +116,10 @@ fn parse_time(text: &str) -> Result<Duration, String> {
 }
 
 /// Finds out before the run, and leaves the file as it is.
-fn check_writable(path: &Path) -> std::io::Result<()> {
+fn check_writable(path: &Path) -> io::Result<()> {
+    if path == Path::new("-") {
+        return Err(io::Error::other("stdout has the figures, so name a file"));
+    }
     let existed = path.symlink_metadata().is_ok();
     OpenOptions::new().append(true).create(true).open(path)?;
     if existed {
@@ -145,7 +129,7 @@ fn check_writable(path: &Path) -> std::io::Result<()> {
     }
 }
 
-fn cannot_write(exit: Exit, path: &Path, error: &std::io::Error) -> Failure {
+fn cannot_write(exit: Exit, path: &Path, error: &io::Error) -> Failure {
     let path = text::without_passwords(&path.to_string_lossy());
     Failure::new(
         exit,

@@ -243,6 +243,7 @@ fn bad_options_are_refused_before_the_store_is_touched() {
         ("--seconds 1h", "from 10ms to 10m"),
         ("--seconds soon", "write a duration"),
         ("--svg no/such/folder.svg", "cannot write the plot"),
+        ("--svg -", "name a file"),
         ("--svg .", "cannot write the plot"),
     ] {
         let run = sandbox.run(&format!("bench {options}"));
