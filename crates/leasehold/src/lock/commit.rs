@@ -43,6 +43,7 @@ impl Lease {
             .map(|command| command.into_words(client));
         let writes = LastWrites {
             owner: &part.owner,
+            token: part.token,
             commands: commands.collect::<Result<_>>()?,
             receipt_life: receipt_life(after(client.shared.timeout)),
         };
@@ -77,7 +78,9 @@ impl Lease {
                 Err(error) => tries.failed(error).await.map_err(context)?,
             }
         };
-        claim.has_left();
+        if failures.is_some() {
+            claim.has_left();
+        }
         match failures {
             // The receipt of an earlier attempt may have been evicted.
             None if tries.is_unsettled() => Err(context(Error::new(

@@ -78,6 +78,7 @@ pub(crate) struct Blocked {
 /// Commands that a holder wants run with its release. It is safe to send twice.
 pub(crate) struct LastWrites<'a> {
     pub owner: &'a str,
+    pub token: u64,
     pub commands: Vec<crate::update::protocol::Words>,
     /// How long a replay must get the first answer.
     pub receipt_life: Duration,

@@ -68,6 +68,27 @@ async fn a_holder_that_was_overtaken_writes_nothing(store: Store) {
 }
 
 #[tokio::test]
+async fn a_ticket_that_a_late_join_revives_lets_no_stale_write_in() {
+    let store = Store::start(Kind::Redis);
+    let link = store.link();
+    let (client, direct) = (connect(link.url()).await, connect(store.url()).await);
+    hold(&direct, LOCK).await.release().await.unwrap();
+    let late = link.hold_request("join");
+    let stale = client.lock(LOCK).lease(LONG).acquire().await.unwrap();
+    direct.evict_now(LOCK, stale.token()).await.unwrap();
+    let next = hold(&direct, LOCK).await;
+    next.release_with([increment()]).await.unwrap();
+    late.deliver();
+    assert!(!is_free(&direct, LOCK).await);
+
+    let outcome = stale.release_with([increment()]).await;
+    assert_fails(outcome, ErrorKind::LeaseLost, "lost");
+    assert_eq!(direct.get(COUNT).await.unwrap(), Some(1));
+    client.close().await;
+    assert!(is_free(&direct, LOCK).await);
+}
+
+#[tokio::test]
 async fn a_command_that_fails_is_reported_also_on_a_replay() {
     let store = Store::start(Kind::Redis);
     let link = store.link();

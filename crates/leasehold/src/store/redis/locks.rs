@@ -137,6 +137,7 @@ impl LockStore for Redis {
                 writes.owner,
                 self.redisson_channel(key),
                 millis(writes.receipt_life),
+                writes.token,
             ));
             for command in &writes.commands {
                 script.arg(command.words.len()).arg(&command.words);

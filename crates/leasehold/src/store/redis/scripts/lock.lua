@@ -12,7 +12,7 @@
 --                                                                  disagree, full
 -- renew owner token lease                                          done, gone, evicted
 -- leave owner redisson_channel [beat]   (not if renewed since)     done, gone
--- commit owner redisson_channel receipt_ms (count word..)..        committed, gone
+-- commit owner redisson_channel receipt_ms token (count word..)..  committed, gone
 -- evict token at_once                                              evicted, gone
 -- adopt owner token       (Redlock: raise a grant's token)         done, gone
 -- read                                                             status

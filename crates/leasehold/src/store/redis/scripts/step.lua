@@ -9,18 +9,19 @@ local function release(index)
 end
 
 -- The receipt holds what failed. It is written first, so a server that is full refuses the whole.
-local function commit(receipt, receipt_ms)
+local function commit(receipt, receipt_ms, token)
   local failures = call('GET', receipt)
   local held, index = find_holder('owner', caller)
   if failures then
     -- Unlike SET, this goes through if the commands have filled the server.
     call('PEXPIRE', receipt, receipt_ms)
     return { 'committed', failures }
-  elseif not held then
+  elseif not held or held.token ~= token then
+    -- A join that came late can have given the same owner a new ticket, after other holders.
     return { 'gone' }
   end
   call('SET', receipt, '', 'PX', receipt_ms)
-  local failed, number, at = {}, 1, 5
+  local failed, number, at = {}, 1, 6
   while ARGV[at] do
     local reply = redis.pcall(unpack(ARGV, at + 1, at + ARGV[at]))
     if type(reply) == 'table' and reply.err then
@@ -68,7 +69,7 @@ elseif op == 'leave' then
   promote()
   return finish({ 'gone' })
 elseif op == 'commit' then
-  return finish(commit(KEYS[4], ARGV[4]))
+  return finish(commit(KEYS[4], ARGV[4], tonumber(ARGV[5])))
 elseif op == 'evict' then
   local t, index = find_holder('token', tonumber(ARGV[2]))
   if not t then
