@@ -191,6 +191,7 @@ impl Lock {
     /// Waits for the lock.
     ///
     /// Cancelling gives up the place in the queue, and passes on a grant that has just arrived.
+    /// Only a store that stops answering just then can be left with a ticket, which runs out.
     ///
     /// See the [example](Self#example).
     pub async fn acquire(self) -> Result<Lease> {

@@ -83,3 +83,24 @@ async fn a_grant_to_a_cancelled_waiter_goes_on_to_the_next(store: Store) {
     drop(cancelled);
     granted(next).await.release().await.unwrap();
 }
+
+testkit::suite!([Postgres, Mysql]: a_join_that_arrives_after_its_cancel_takes_nothing);
+
+async fn a_join_that_arrives_after_its_cancel_takes_nothing(store: Store) {
+    let link = store.link();
+    let (client, direct) = (connect(link.url()).await, connect(store.url()).await);
+    hold(&direct, "used").await.release().await.unwrap();
+    for (name, write) in [
+        ("used", "UPDATE leasehold_locks"),
+        ("new", "INTO leasehold_locks"),
+    ] {
+        let late = link.hold_request(write);
+        tokio::select! {
+            _ = client.lock(name).lease(LONG).acquire() => {}
+            () = eventually("the join is on its way", async || late.sprung()) => {}
+        }
+        client.clone().close().await;
+        late.deliver();
+        assert!(is_free(&direct, name).await, "{name}");
+    }
+}

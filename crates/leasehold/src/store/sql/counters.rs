@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tokio::time::{Instant, timeout_at};
 
 use super::sweep::Sweeper;
-use super::{Database, Statement};
+use super::{Database, Statement, new_version};
 use crate::clock::millis;
 use crate::stock::batch::{Attempt, SETTLED_FOR};
 use crate::stock::counter::{Count, Delta, parse_count};
@@ -39,7 +39,7 @@ impl SqlCounters {
         attempt: &Attempt,
         has_row: bool,
         (before, after): (Count, i64),
-    ) -> Statement {
+    ) -> Result<Statement> {
         let receipt = self.database.statement().push(
             "INSERT INTO leasehold_receipts (name, outcome, expires_ms) \
              VALUES (?, ?, {now_us} / 1000 + ?);",
@@ -55,8 +55,8 @@ impl SqlCounters {
             }
             false => "INSERT INTO leasehold_values (version, value, name) VALUES (?, ?, ?);",
         };
-        let (version, value) = (fastrand::i64(0..), after.to_string());
-        receipt.push(write, &[version.into(), value.as_str().into(), key.into()])
+        let (version, value) = (new_version()?, after.to_string());
+        Ok(receipt.push(write, &[version.into(), value.as_str().into(), key.into()]))
     }
 }
 
@@ -83,7 +83,7 @@ impl CounterStore for SqlCounters {
             turn.end().await;
             return Ok(before);
         };
-        let writes = self.writes(key, attempt, row.is_some(), (before, after));
+        let writes = self.writes(key, attempt, row.is_some(), (before, after))?;
         turn.commit(writes)
             .await
             .map_err(|error| match error.kind() {

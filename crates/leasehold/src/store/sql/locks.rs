@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::Database;
 use super::presence::Presence;
 use super::sweep::Sweeper;
+use super::{Database, new_version};
 use crate::lanes::{Lane, Lanes};
 use crate::lock::Inbox;
 use crate::lock::protocol::{Answer, Channel, Notice, Record, Request, Snapshot};
@@ -180,6 +180,10 @@ impl Table {
         jobs: &[Job],
         until: Instant,
     ) -> Result<(Vec<Answer>, Vec<(String, Notice)>)> {
+        // A leave writes even if it finds no ticket, which stops a join that is still on its way.
+        let leaves = jobs
+            .iter()
+            .any(|job| matches!(job.request, Request::Leave { .. }));
         let mut pause_ms = 0;
         loop {
             let read = self.read(key, until).await.map_err(Error::harmless)?;
@@ -211,7 +215,7 @@ impl Table {
                     .await;
                 (queue, answers, notices) = run(&absent);
             }
-            if queue == read.queue || self.write(key, &read, &queue, until).await? {
+            if (queue == read.queue && !leaves) || self.write(key, &read, &queue, until).await? {
                 return Ok((answers, notices));
             }
             if pause_ms > 0 {
@@ -245,7 +249,7 @@ impl Table {
     async fn write(&self, key: &str, read: &Read, queue: &Queue, until: Instant) -> Result<bool> {
         let state = encode(queue)?;
         let (version, expires) = (
-            fastrand::i64(0..).into(),
+            new_version()?.into(),
             queue.keep_until_ms(read.now_us).into(),
         );
         let statement = match read.version {

@@ -37,12 +37,19 @@ use self::stock::SqlStock;
 use self::target::Target;
 use super::pool::{Pool, Pooled, Reserved};
 use super::{CounterStore, LockStore, StockStore, Store, StoreUrl};
+use crate::id::random_bytes;
 use crate::lock::Inbox;
 use crate::tries::{PATIENCE, after};
 use crate::{Error, ErrorKind, Result};
 
 /// How long a connection gets to open, however little time its first caller has.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A row version that no other write has. `fastrand` will not do: a program may seed it, and
+/// processes that were forked share its state.
+fn new_version() -> Result<i64> {
+    Ok(i64::from_ne_bytes(random_bytes()?) & i64::MAX)
+}
 
 pub(super) struct Sql {
     database: Arc<Database>,

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::sweep::Sweeper;
-use super::{Database, Dialect, Statement};
+use super::{Database, Dialect, Statement, new_version};
 use crate::clock::{Moment, millis};
 use crate::id::random_id;
 use crate::update::protocol::{
@@ -163,12 +163,6 @@ impl Swap {
         self.store.database.run_all(statement, until).await
     }
 
-    /// A version that no other write has. Processes that were forked share `fastrand`'s state.
-    fn new_version() -> Result<i64> {
-        i64::from_str_radix(&random_id()?[..15], 16)
-            .map_err(|error| Error::unsupported(error.to_string()))
-    }
-
     fn swap(&self, column: Column, bytes: Option<&[u8]>, version: i64) -> Statement {
         // A key that has been fenced keeps its row for good, or an earlier holder could recreate it.
         let stays = bytes.is_some() || self.had_fences;
@@ -228,7 +222,7 @@ impl Swap {
 
     /// Makes sure that the commit cannot run any more, waiting for it if it is running.
     fn void(&self) -> Result<Statement> {
-        let (key, version) = (self.key.as_str().into(), Self::new_version()?.into());
+        let (key, version) = (self.key.as_str().into(), new_version()?.into());
         let statement = self.transaction();
         let lasts = (self.receipt_expires_ms + DELETED_ROW_LASTS_MS).into();
         Ok(match (self.version, self.store.database.dialect()) {
@@ -271,7 +265,7 @@ impl Commit for Swap {
             let version = rows.first().map(|row| row.optional_int(0)).transpose()?;
             return Ok(version.flatten() == self.version);
         };
-        let version = Self::new_version()?;
+        let version = new_version()?;
         let outcomes = self
             .run(self.swap(*column, bytes.as_deref(), version), until)
             .await?;
