@@ -78,6 +78,11 @@ impl Bid {
             }
             rival => rival,
         };
+        if let (Ok(None), Err(loss)) = (&rival, lease.check()) {
+            let error = self.withdraw(loss, &run).await;
+            if_cancelled.disarm();
+            return Err(error);
+        }
         if_cancelled.disarm();
         let Some(rival) = rival? else {
             let started = Started::new(self.client, lease, self.slot, clock);
@@ -94,9 +99,10 @@ impl Bid {
         let record = move |stored: Option<Vec<u8>>| {
             let mut history = History::decode(&bid.name, stored.as_deref())?;
             // An earlier try of our own is written again, so that replicas confirm it.
-            history
+            let earlier = history
                 .runs
-                .pop_if(|last| last.token == run.token && last.state == RunState::Running);
+                .extract_if(.., |other| other.token == run.token)
+                .last();
             for other in history.running() {
                 if other.token > run.token {
                     let cause = format!("a later holder of lock {:?} is running the job", bid.name);
@@ -104,11 +110,18 @@ impl Bid {
                 }
                 other.state = RunState::Abandoned;
             }
-            if let Some(rival) = bid.rival(&history) {
-                return Ok((Change::Keep, Some(rival)));
+            let rival = bid.rival(&history);
+            match (&rival, earlier) {
+                (Some(_), None) => return Ok((Change::Keep, rival)),
+                // The earlier try must go, or it would hide how the rival ended.
+                (Some(_), Some(_)) => {}
+                (None, Some(earlier)) if earlier.state != RunState::Running => {
+                    let cause = format!("lock {:?} has had a later holder", bid.name);
+                    return Err(Error::new(ErrorKind::LeaseLost, cause));
+                }
+                (None, _) => history.runs.push(run.clone()),
             }
-            history.runs.push(run.clone());
-            Ok((Change::Set(history.encode()?), None))
+            Ok((Change::Set(history.encode()?), rival))
         };
         let update = self.client.update(History::key(&self.name)?, record);
         Ok(update.timeout(timeout).await??.1)
@@ -122,19 +135,21 @@ impl Bid {
             .await
             .flatten()
         {
-            Ok(None) => return Ok(None),
-            // That run may be our own, which a later holder has taken for abandoned.
-            Ok(Some(rival)) if rival.token != run.token => return Ok(Some(rival)),
-            _ => {}
+            Ok(rival) => Ok(rival),
+            Err(_) => Err(self.withdraw(doubt, run).await),
         }
+    }
+
+    /// Takes the start back, and adds to `cause` how that went.
+    async fn withdraw(&self, cause: Error, run: &Record) -> Error {
         let fate = match self.take_back(run.token).await {
-            Ok(()) => "is free again, though other hosts may have seen it as running",
+            Ok(()) => "is left to other hosts, which may have seen it as running",
             Err(_) => "may show as abandoned",
         };
-        Err(doubt.context(format_args!(
+        cause.context(format_args!(
             "slot {:?} did not run here, and {fate}; recording its start",
             self.slot
-        )))
+        ))
     }
 
     /// Removes a run whose work never began. It writes even if it finds none, which stops a record

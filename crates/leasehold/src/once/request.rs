@@ -116,9 +116,9 @@ impl OnceJob {
     ///
     /// If the store falls silent while the start is recorded, it tries again for as long as the
     /// lease lasts. After that it takes the record back and fails with
-    /// [`Unknown`](ErrorKind::Unknown). Cancelling takes it back too, in the background, and
-    /// releases the lock. Only if the store cannot be reached for that does the slot show as
-    /// abandoned with no work done.
+    /// [`Unknown`](ErrorKind::Unknown), or with [`LeaseLost`](ErrorKind::LeaseLost) if the record
+    /// was only slow. Cancelling takes it back too, in the background, and releases the lock. If
+    /// the store cannot be reached for that, the slot shows as abandoned with no work done.
     ///
     /// See the example of [`Started`](Started#example).
     pub async fn start(self) -> Result<OnceOutcome<Started>> {

@@ -190,11 +190,73 @@ async fn a_start_that_is_in_doubt_past_its_lease_leaves_the_slot_free() {
     let lock = impatient(&link).await.lock("job").fixed_lease(SHORT * 2);
     let trap = hide_the_next_commit(&link);
     let outcome = lock.once(Slot::named("a").unwrap()).start().await;
-    assert_fails(outcome, ErrorKind::Unknown, "is free again");
+    assert_fails(outcome, ErrorKind::Unknown, "is left to other hosts");
     assert!(trap.sprung());
     let direct = connect(store.url()).await;
     let _next = start(job(&direct, "a")).await;
     assert_eq!(states(&direct).await, [RunState::Running]);
+}
+
+#[tokio::test]
+async fn a_start_that_is_recorded_after_its_lease_leaves_the_slot_free() {
+    let store = Store::start(Kind::Redis);
+    let link = store.link();
+    let direct = connect(store.url()).await;
+    let patient = Client::builder(&link.url()).timeout(LONG);
+    let lock = patient.connect().await.unwrap().lock("job");
+    let trap = hide_the_next_commit(&link);
+    let job = lock.fixed_lease(SHORT * 2).once(Slot::named("a").unwrap());
+    let starting = tokio::spawn(job.start());
+    eventually("the start is recorded", async || trap.sprung()).await;
+    eventually("the lease ends", async || is_free(&direct, "job").await).await;
+    link.restore();
+    assert_fails(
+        starting.await.unwrap(),
+        ErrorKind::LeaseLost,
+        "did not run here",
+    );
+    assert_eq!(states(&direct).await, []);
+}
+
+#[tokio::test]
+async fn a_retry_in_doubt_does_not_hide_a_late_success() {
+    let store = Store::start(Kind::Redis);
+    let link = store.link();
+    let direct = connect(store.url()).await;
+    let slow = start(job(&direct, "a")).await;
+    direct.evict_now("job", slow.lease().token()).await.unwrap();
+    let lock = impatient(&link).await.lock("job").lease(LONG);
+    let _trap = hide_the_next_commit(&link);
+    let mut retry = Box::pin(lock.once(Slot::named("a").unwrap()).retry_failed().start());
+    let recorded = eventually("the retry is recorded", async || {
+        states(&direct).await.len() == 2
+    });
+    tokio::select! {
+        outcome = &mut retry => panic!("it was not held up: {outcome:?}"),
+        () = recorded => {}
+    }
+    assert_fails(slow.succeed().await, ErrorKind::LeaseLost, "lost");
+    assert!(matches!(retry.await, Ok(OnceOutcome::Elsewhere(_))));
+    assert_eq!(states(&direct).await, [RunState::Succeeded]);
+}
+
+#[tokio::test]
+async fn a_retry_in_doubt_that_was_taken_for_abandoned_does_not_run() {
+    let store = Store::start(Kind::Redis);
+    let link = store.link();
+    let direct = connect(store.url()).await;
+    let lock = impatient(&link).await.lock("job").lease(LONG);
+    let trap = hide_the_next_commit(&link);
+    let mut retry = Box::pin(lock.once(Slot::named("a").unwrap()).retry_failed().start());
+    tokio::select! {
+        outcome = &mut retry => panic!("it was not held up: {outcome:?}"),
+        () = eventually("the start is recorded", async || trap.sprung()) => {}
+    }
+    let token = direct.runs("job").await.unwrap()[0].token;
+    direct.evict_now("job", token).await.unwrap();
+    start(job(&direct, "b")).await.succeed().await.unwrap();
+    assert_fails(retry.await, ErrorKind::Unknown, "did not run here");
+    assert_eq!(states(&direct).await, [RunState::Succeeded]);
 }
 
 #[tokio::test]

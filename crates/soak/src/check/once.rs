@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Rule, Violation};
-use crate::history::{Answer, Call, Op};
+use crate::history::{Answer, Call, Miss, Op};
 
 pub(super) fn slots(calls: &[&Call]) -> Vec<Violation> {
     let mut slots: BTreeMap<u64, Vec<&Call>> = BTreeMap::new();
@@ -13,7 +13,12 @@ pub(super) fn slots(calls: &[&Call]) -> Vec<Violation> {
         }
     }
     let ran = |call: &&Call| matches!(call.outcome, Ok(Answer::Granted(_)));
-    let may_have_run = |call: &&Call| ran(call) || (call.outcome.is_err() && !call.failed());
+    // A start that is taken back has shown as running for a moment, and its error says so.
+    let may_have_shown = |call: &&Call| match &call.outcome {
+        Ok(_) => ran(call),
+        Err(Miss::Failed(why)) => why.contains("did not run here"),
+        Err(_) => !call.failed(),
+    };
     let mut found = Vec::new();
     for (slot, calls) in slots {
         let runs: Vec<_> = calls.iter().copied().filter(ran).collect();
@@ -27,7 +32,7 @@ pub(super) fn slots(calls: &[&Call]) -> Vec<Violation> {
         let first_run = calls
             .iter()
             .copied()
-            .filter(may_have_run)
+            .filter(may_have_shown)
             .map(|call| call.began)
             .min();
         let is_misled = |call: &&Call| {
@@ -56,6 +61,11 @@ mod tests {
         let skip = call(9, 2..3, Op::Once(1), Answer::TurnedAway);
         assert_eq!(judge(slots, &[run(1, 1), run(2, 2), skip.clone()]), []);
         assert_eq!(judge(slots, &[unknown(run(1, 1)), skip.clone()]), []);
+        let withdrawn = Call {
+            outcome: Err(Miss::Failed("slot 1 did not run here".into())),
+            ..run(1, 1)
+        };
+        assert_eq!(judge(slots, &[withdrawn, skip.clone()]), []);
         assert_eq!(judge(slots, &[run(1, 1), run(2, 1)]), [Rule::Once]);
         assert_eq!(judge(slots, &[failed(run(1, 1)), skip]), [Rule::Once]);
     }
