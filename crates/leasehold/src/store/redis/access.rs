@@ -162,12 +162,18 @@ impl Access {
         let client = self
             .client(address, protocol)
             .map_err(|error| bad(format!("its TLS files cannot be used: {error}")))?;
-        match timeout_at(
-            until,
-            client.get_multiplexed_async_connection_with_config(&config),
-        )
-        .await
-        {
+        let connecting = async {
+            let mut connection = client
+                .get_multiplexed_async_connection_with_config(&config)
+                .await?;
+            if self.tls.is_some() {
+                // TLS 1.3 refuses a client's certificate after the handshake. If that met a real
+                // request, it could not be told from an alert that came after the request ran.
+                connection.send_packed_command(&redis::cmd("PING")).await?;
+            }
+            Ok(connection)
+        };
+        match timeout_at(until, connecting).await {
             Ok(connection) => connection.map_err(|error| fault::at_connect(address, &error)),
             Err(_) => Err(Error::unavailable(format!(
                 "Redis at {address} does not answer"

@@ -107,12 +107,10 @@ fn refusal(address: &Address, code: &str, detail: &str) -> Error {
 
 /// A connection that broke under a request, which may have run.
 pub(super) fn broken(address: &Address, error: &RedisError) -> Error {
-    refused_tls(address, error).unwrap_or_else(|| {
-        Error::new(
-            ErrorKind::Unknown,
-            format!("the connection to Redis at {address} broke: {error}"),
-        )
-    })
+    Error::new(
+        ErrorKind::Unknown,
+        format!("the connection to Redis at {address} broke: {error}"),
+    )
 }
 
 pub(super) fn silent(address: &Address) -> Error {

@@ -79,7 +79,7 @@ impl Watch {
         {
             pipeline.cmd("DEL").arg(spent);
         }
-        // Whatever ended the connection, a TLS alert too, the EXEC may have run.
+        // Whatever ended the exchange, the EXEC may have run.
         let unknown = |error: Error| error.with_kind(ErrorKind::Unknown);
         let mut replies = self.exchange(&pipeline, until).await.map_err(unknown)?;
         replies.truncate(wanted);
