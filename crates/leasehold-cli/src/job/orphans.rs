@@ -1,37 +1,45 @@
 //! The commands of nested runs that were killed along with our own command's group.
 //!
 //! Such a command has a group of its own, and its guardian kills that only when it is next
-//! scheduled, which may be after our release. On Linux we have adopted the guardian by then, so we
-//! can learn the group from it and do its work first.
+//! scheduled, which may be after our release. On Linux we have adopted the guardian and the command
+//! by then, so we can do the guardian's work first, and wait for the command to die.
 
 use std::fs;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, getpid};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::group::{self, EMPTY_POLL, Group};
 use super::helper;
+use crate::output;
 
-/// Kills the group of each adopted guardian, and waits up to `limit` until all are empty.
+/// Kills the group of each adopted guardian, and waits up to `limit` until all that was killed is gone.
 pub async fn end_all(limit: Duration) {
     let (began, mut dying) = (Instant::now(), Vec::<Group>::new());
     loop {
         while group::next_change().is_some() {}
         // This comes before the search, because a group that has died may have orphaned another.
         dying.retain(|group| !group.is_empty());
-        for (guardian, group) in adopted_guardians() {
-            group.signal(Signal::KILL);
-            group::end_child(guardian);
-            dying.push(group);
+        let adopted = adopted();
+        for &child in &adopted {
+            if let Some(group) = guarded_by(child).filter(|group| !dying.contains(group)) {
+                group.signal(Signal::KILL);
+                let _ = kill_process(child, Signal::KILL);
+                dying.push(group);
+            }
         }
-        if dying.is_empty() || began.elapsed() >= limit {
+        // A guardian that was quicker than we were has left only its victims to go by.
+        if dying.is_empty() && !adopted.into_iter().any(is_killed) {
             return;
+        }
+        if began.elapsed() >= limit {
+            return output::warn("a process of the command is still there after a KILL");
         }
         tokio::time::sleep(EMPTY_POLL).await;
     }
 }
 
-fn adopted_guardians() -> Vec<(Pid, Group)> {
+fn adopted() -> Vec<Pid> {
     if !cfg!(target_os = "linux") || !group::has_children() {
         return Vec::new();
     }
@@ -39,14 +47,23 @@ fn adopted_guardians() -> Vec<(Pid, Group)> {
     processes
         .filter_map(|entry| helper::parse_pid(entry.file_name().to_str()?))
         .filter(|pid| parent_of(*pid) == Some(getpid()))
-        .filter_map(|pid| Some((pid, guarded_by(pid)?)))
         .collect()
 }
 
 fn parent_of(pid: Pid) -> Option<Pid> {
+    helper::parse_pid(&status(pid, "PPid:")?)
+}
+
+/// A KILL shows as pending until the process is reaped.
+fn is_killed(pid: Pid) -> bool {
+    let pending = status(pid, "ShdPnd:").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+    pending.is_some_and(|mask| mask & (1 << (Signal::KILL.as_raw() - 1)) != 0)
+}
+
+fn status(pid: Pid, field: &str) -> Option<String> {
     let status = read(pid, "status")?;
-    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"));
-    helper::parse_pid(parent?.trim())
+    let value = status.lines().find_map(|line| line.strip_prefix(field))?;
+    Some(value.trim().into())
 }
 
 /// `None` for any other process, and for a guardian that has done its work and exited.

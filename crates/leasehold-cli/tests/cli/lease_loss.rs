@@ -175,6 +175,19 @@ fn a_command_that_ended_in_time_under_a_frozen_wrapper_keeps_its_exit_code() {
 
 #[cfg(target_os = "linux")]
 #[test]
+fn the_group_of_a_nested_run_is_dead_in_time_if_its_own_guardian_kills_it() {
+    let store = Store::start(Kind::Redis);
+    let sandbox = Sandbox::new(store.url());
+    let nested = "leasehold run y -- sh stubborn & exec cat";
+    let holder = sandbox.spawn(&format!("run x --grace 0 -c '{nested}'"));
+    sandbox.wait_for("grandchild");
+    let rival = sandbox.queue("x -- sh is-dead");
+    holder.finish().exits(0);
+    rival.finish().exits(0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
 fn the_group_of_a_nested_run_is_dead_before_the_outer_lock_passes_on() {
     let store = Store::start(Kind::Redis);
     let sandbox = Sandbox::new(store.url());
