@@ -10,6 +10,7 @@ mod report;
 mod round;
 mod strategy;
 
+use std::fmt::Display;
 use std::iter;
 use std::time::Duration;
 
@@ -68,11 +69,11 @@ impl Load {
 /// Measures until it is done or `stop` is cancelled, and then cleans up.
 pub async fn run(
     context: &Context,
+    scratch: &Scratch,
     load: Load,
     stop: &CancellationToken,
 ) -> Result<Report, Failure> {
     let client = context.client().await?;
-    let scratch = Scratch::new(client)?;
     let store = scratch.store_name();
     let (strategies, skipped): (Vec<_>, Vec<_>) = Strategy::ALL
         .into_iter()
@@ -88,7 +89,7 @@ pub async fn run(
     let progress = Progress::new(context, heats.iter().map(|heat| heat.time).sum());
     let (mut scores, mut failure, mut removed) = (Vec::new(), None, Ok(()));
     for heat in heats {
-        let shelf = shelf(heat.strategy, client, &scratch);
+        let shelf = shelf(heat.strategy, client, scratch);
         let mut round = Round::new(heat, shelf, scratch.prefix(), load.keys);
         let measuring = round.run(context.store(), load.clients, stop);
         match progress.during(heat, measuring).await {
@@ -104,9 +105,7 @@ pub async fn run(
 
     let prefix = scratch.prefix();
     if let Err(error) = removed {
-        output::warn(format_args!(
-            "keys that start with {prefix:?} may be left in the store: {error:#}"
-        ));
+        warn_of_leftovers(scratch, format_args!("{error:#}"));
         let exit = exit_for(&error);
         failure.get_or_insert(Failure::silent(exit));
     } else if let Err(error) = scratch.erase().await {
@@ -123,6 +122,13 @@ pub async fn run(
             skipped,
         }),
     }
+}
+
+pub fn warn_of_leftovers(scratch: &Scratch, cause: impl Display) {
+    output::warn(format_args!(
+        "keys that start with {:?} may be left in the store: {cause}",
+        scratch.prefix()
+    ));
 }
 
 fn shelf(strategy: Strategy, client: &Client, scratch: &Scratch) -> Shelf {

@@ -7,6 +7,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
+use leasehold::bench::Scratch;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
 
@@ -95,14 +96,17 @@ impl Bench {
 /// The first signal ends the measuring, and a second one the clean-up too.
 async fn until_interrupted(context: &Context, load: Load) -> Result<Report, Failure> {
     let mut signals = Signals::catch_forwarded()?;
-    signals.interrupt(context.client()).await??;
+    let scratch = Scratch::new(signals.interrupt(context.client()).await??)?;
     let stop = CancellationToken::new();
-    let mut run = pin!(bench::run(context, load, &stop));
+    let mut run = pin!(bench::run(context, &scratch, load, &stop));
     match signals.interrupt(&mut run).await {
         Ok(report) => report,
         Err(interrupted) => {
             stop.cancel();
-            let _ = signals.interrupt(run).await?;
+            if let Err(again) = signals.interrupt(run).await {
+                bench::warn_of_leftovers(&scratch, "the clean-up was interrupted");
+                return Err(again);
+            }
             Err(interrupted)
         }
     }

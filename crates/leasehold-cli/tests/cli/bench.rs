@@ -84,6 +84,24 @@ async fn an_interrupted_run_cleans_up(store: Store) {
 }
 
 #[test]
+fn a_second_signal_names_what_may_be_left() {
+    let store = Store::start(Kind::Redis);
+    let link = store.link();
+    let sandbox = Sandbox::new(link.url());
+    let bench = start(&sandbox, &store, ENDLESS);
+    link.silence();
+    bench.signal(Signal::INT);
+    bench.signal(Signal::TERM);
+    let run = bench.finish().says("the clean-up was interrupted");
+    let left = store.keys().remove(0);
+    run.says(
+        left.split_inclusive(':')
+            .find(|part| part.contains("leasehold-bench-"))
+            .unwrap(),
+    );
+}
+
+#[test]
 fn with_no_arguments_it_gives_a_table_and_advice_for_the_embedded_store() {
     let run = Sandbox::local().shell("unset LEASEHOLD_STORE; exec leasehold bench");
     let run = run.exits(0).says("this host only");
