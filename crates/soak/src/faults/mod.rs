@@ -118,6 +118,7 @@ impl Blow {
         topology: &mut Topology,
         fleet: &mut Fleet,
     ) -> Result<Vec<Struck>> {
+        let earlier = topology.settle(store);
         let began = Time::now();
         let mut rng = Rng::with_seed(self.seed);
         let mut server_rng = rng.fork();
@@ -165,7 +166,7 @@ impl Blow {
                 effect,
             });
         }
-        Ok(struck)
+        Ok(earlier.into_iter().chain(struck).collect())
     }
 }
 

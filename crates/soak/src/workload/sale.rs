@@ -136,7 +136,8 @@ async fn place(sale: &Stock, id: u64) -> Result<Answer, Miss> {
     let order = sale
         .order(id.to_string())
         .buyer(buyer.to_string())
-        .items(items);
+        .items(items.clone());
+    let falls_short = |sku: &str, left| items.get(sku).is_some_and(|wanted| left < *wanted);
     Ok(
         match if is_hold {
             order.hold(HOLD).await?
@@ -147,7 +148,14 @@ async fn place(sale: &Stock, id: u64) -> Result<Answer, Miss> {
             OrderOutcome::Sold => Answer::State(State::Sold),
             OrderOutcome::Expired => Answer::State(State::Expired),
             OrderOutcome::Cancelled => Answer::State(State::Cancelled),
-            OrderOutcome::SoldOut { .. } | OrderOutcome::LimitReached { .. } => Answer::TurnedAway,
+            OrderOutcome::SoldOut { sku, available, .. }
+                if sku != ITEMS[0].0 && falls_short(&sku, available) =>
+            {
+                Answer::TurnedAway
+            }
+            OrderOutcome::LimitReached { sku, remaining, .. } if falls_short(&sku, remaining) => {
+                Answer::TurnedAway
+            }
             other => return Err(Miss::Unexpected(format!("{other:?}"))),
         },
     )
