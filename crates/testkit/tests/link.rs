@@ -123,14 +123,16 @@ fn only_matching_messages_are_dropped() {
     subscription.subscribe("news").unwrap();
     link.drop_messages_with("lost");
     store.redis::<()>("", &["PUBLISH", "news", "lost"]);
-    // Two messages in one chunk would go together, so let the link read the first.
-    store.redis::<()>("", &["PING"]);
-    link.connections();
-    store.redis::<()>("", &["PUBLISH", "news", "kept"]);
-    assert_eq!(
-        subscription.get_message().unwrap().get_payload_bytes(),
-        b"kept"
-    );
+    // A message that shares the first one's chunk goes with it, so it may take a second.
+    subscription.set_read_timeout(SHORT_READ).unwrap();
+    wait_until("a message", || {
+        store.redis::<()>("", &["PUBLISH", "news", "kept"]);
+        let Ok(message) = subscription.get_message() else {
+            return false;
+        };
+        assert_eq!(message.get_payload_bytes(), b"kept");
+        true
+    });
 }
 
 #[test]
