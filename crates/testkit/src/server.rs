@@ -191,6 +191,11 @@ impl Server {
                 signal_children(child.id(), Signal::CONT);
                 signal(child.id(), Signal::CONT);
             }
+            // It would wait a minute for a client that connects just now and then says nothing.
+            wait_until("PostgreSQL to end", || {
+                signal_children(child.id(), Signal::QUIT);
+                child.try_wait().expect("poll the server").is_some()
+            });
         } else {
             signal(child.id(), Signal::KILL);
         }
