@@ -24,6 +24,8 @@ const SCRIPTS: [(&str, &str); 3] = [
         "test -s grandchild && ! ps -o stat= -p $(cat grandchild) | grep -qv Z",
     ),
     // Waits until the test creates the file, or is over.
+    // A shell with a trap must source this. It runs the trap only when its child has ended, and
+    // a child that is just being started can miss the signal.
     (
         "await",
         "while [ -e await ] && [ ! -e \"$1\" ]; do sleep 0.05; done",

@@ -55,7 +55,7 @@ async fn a_signal_reaches_the_command_and_frees_the_lock(store: Store) {
 
 async fn the_lock_is_renewed_through_a_clean_up_longer_than_the_lease(store: Store) {
     let sandbox = Sandbox::new(store.url());
-    let script = "trap \"sleep 3.5; echo > cleaned; exit 7\" TERM; echo > started; sh await never";
+    let script = "trap \"sleep 3.5; echo > cleaned; exit 7\" TERM; echo > started; . ./await";
     let holder = sandbox.spawn(&format!("run x --lease 3 --grace 0.1 -c '{script}'"));
     sandbox.wait_for("started");
     let rival = sandbox.queue("x -- test -e cleaned");
@@ -67,7 +67,7 @@ async fn the_lock_is_renewed_through_a_clean_up_longer_than_the_lease(store: Sto
 #[test]
 fn a_child_may_finish_its_clean_up_after_the_command_has_died() {
     let sandbox = Sandbox::local();
-    let child = "trap \"sleep 1 && echo > cleaned; exit\" TERM; echo > started; sh await never";
+    let child = "trap \"sleep 1 && echo > cleaned; exit\" TERM; echo > started; . ./await";
     let holder = sandbox.spawn(&format!("run x --grace 1m -c '({child}) & wait'"));
     sandbox.wait_for("started");
     holder.signal(Signal::TERM);
@@ -78,10 +78,7 @@ fn a_child_may_finish_its_clean_up_after_the_command_has_died() {
 #[test]
 fn a_signal_that_the_command_handles_ends_nothing() {
     let sandbox = Sandbox::local();
-    // A shell runs its trap only when its child has ended, and a child that is just being started
-    // can miss the signal. So the children are short-lived.
-    let script = "trap \"echo reloaded\" HUP USR1; echo started; \
-                  while [ -e await ] && [ ! -e go ]; do sleep 0.05; done";
+    let script = "trap \"echo reloaded\" HUP USR1; echo started; set go; . ./await";
     let holder = sandbox.spawn(&format!("run x --grace 0 -c '{script}; exit 0'"));
     holder.wait_for_stdout("started\n");
     holder.signal(Signal::HUP);
