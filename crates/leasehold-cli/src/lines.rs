@@ -15,7 +15,7 @@ use crate::{output, text};
 pub struct Lines {
     /// Pass exact bytes: neither add nor remove the newline at the end of text
     #[arg(long)]
-    raw: bool,
+    pub raw: bool,
 }
 
 impl Lines {

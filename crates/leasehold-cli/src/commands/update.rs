@@ -59,6 +59,7 @@ impl Update {
         let (Some(mut stdin), Some(stdout)) = (child.stdin.take(), child.stdout.take()) else {
             return Err(Failure::new(Exit::INTERNAL, "the command has no pipes"));
         };
+        let old_length = old.as_ref().map(Vec::len);
         let input = self.lines.shown(old.unwrap_or_default());
         // A command need not read its input, so nothing waits for this.
         tokio::spawn(async move { stdin.write_all(&input).await });
@@ -76,11 +77,20 @@ impl Update {
         let status = child.wait().await;
         let status = status.map_err(|error| Failure::system("wait for the command", error))?;
         let exit = match (status.code(), status.signal()) {
-            (Some(0), _) => return Ok(self.lines.stored(output)),
+            (Some(0), _) => return self.accept(output, old_length),
             (Some(code), _) => Exit::Code(code as u8),
             (None, signal) => Exit::signalled(signal.unwrap_or(0)),
         };
         Err(self.unchanged(exit, &format!("exited with {}", exit.code())))
+    }
+
+    /// No output at all is mostly a slip, such as a filter that matched nothing.
+    fn accept(&self, output: Vec<u8>, old_length: Option<usize>) -> Result<Vec<u8>, Failure> {
+        if !output.is_empty() || self.lines.raw || old_length == Some(0) {
+            return Ok(self.lines.stored(output));
+        }
+        let exit = old_length.map_or(Exit::SUCCESS, |_| Exit::USAGE);
+        Err(self.unchanged(exit, "printed nothing (--raw would store that)"))
     }
 
     fn spawn(&self) -> Result<Child, Failure> {

@@ -76,7 +76,13 @@ fn a_foreign_holder_is_shown_as_such_and_waited_for() {
     let sandbox = Sandbox::new(store.url());
     store.redis::<()>("x", &["SET", "x", "theirs", "NX", "PX", "60000"]);
     assert!(sandbox.run("status x").stdout.contains("foreign"));
-    assert_eq!(sandbox.status("x")["holders"][0]["foreign"], true);
+    let holder = &sandbox.status("x")["holders"][0];
+    assert_eq!(holder["foreign"], true);
+    assert!(
+        ["host", "pid", "age_ms", "token"]
+            .iter()
+            .all(|field| holder[field].is_null())
+    );
     let waiter = sandbox.queue("x -- true");
     store.redis::<()>("x", &["DEL", "x"]);
     waiter.finish().exits(0).says("another program");
@@ -136,7 +142,7 @@ fn a_closed_stdout_ends_the_program_quietly_and_a_full_one_does_not() {
 async fn an_evicted_holder_cleans_up_before_the_lock_passes_on(store: Store) {
     let sandbox = Sandbox::new(store.url());
     let script =
-        "trap \"sleep 0.2; echo > cleaned\" TERM; echo $LEASEHOLD_TOKEN > token; sh await never";
+        "trap \"sleep 0.2; echo > cleaned; exit\" TERM; echo $LEASEHOLD_TOKEN > token; . ./await";
     let holder = sandbox.spawn(&format!("run x --lease 4 -c '{script}'"));
     let token = sandbox.wait_for("token");
     let rival = sandbox.queue("x -- test -e cleaned");

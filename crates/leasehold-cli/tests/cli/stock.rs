@@ -62,6 +62,9 @@ async fn a_sale_runs_from_create_to_delete(store: Store) {
     run("take s tv --order 2 --buyer bob --hold 15m")
         .exits(0)
         .prints("order \"2\" is held for 15m\n");
+    run("take s tv --order 2 --buyer bob")
+        .exits(1)
+        .says("only held");
     run("show s").exits(0).prints(
         "SKU    TOTAL  AVAILABLE  HELD  SOLD\n\
          radio  10     9          0     1\n\

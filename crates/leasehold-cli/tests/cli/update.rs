@@ -121,7 +121,7 @@ fn text_is_whole_lines_outside_the_store_and_other_bytes_pass_as_they_are() {
     sandbox
         .run(r"update binary -- printf '\377\n' >/dev/null")
         .exits(0);
-    sandbox.run("update empty -- true").exits(0);
+    sandbox.run("update empty --raw -- true").exits(0);
     for (key, bytes) in [
         ("exact", &b"a\n"[..]),
         ("binary", b"\xff\n"),
@@ -176,4 +176,22 @@ fn the_help_says_that_the_command_may_run_again() {
         let help = sandbox.run(&format!("update {flag}")).exits(0).stdout;
         assert!(help.contains("may run more than once"), "{help}");
     }
+}
+
+#[test]
+fn a_command_that_prints_nothing_neither_erases_nor_creates_a_value() {
+    let sandbox = Sandbox::local();
+    sandbox
+        .run("update k -- true")
+        .exits(0)
+        .says("printed nothing");
+    sandbox.run("get k").exits(1);
+    sandbox.run("update k -- echo kept").exits(0);
+    sandbox
+        .run("update k -- true")
+        .exits(64)
+        .says("printed nothing");
+    sandbox.run("get k").exits(0).prints("kept\n");
+    sandbox.run("update k -- echo").exits(0);
+    sandbox.run("get k").exits(0).prints("");
 }

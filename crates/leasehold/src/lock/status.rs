@@ -249,8 +249,10 @@ impl Ticket {
 impl Serialize for Ticket {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("host", &self.host)?;
-        map.serialize_entry("pid", &self.pid)?;
+        // A made-up pid of 0 would have `kill` signal its caller's own group.
+        let ours = (!self.foreign).then_some(self);
+        map.serialize_entry("host", &ours.map(|ticket| &ticket.host))?;
+        map.serialize_entry("pid", &ours.map(|ticket| ticket.pid))?;
         map.serialize_entry("label", &self.label)?;
         if let Mode::Permits { take, of } = self.mode {
             map.serialize_entry("mode", "permits")?;
@@ -259,7 +261,7 @@ impl Serialize for Ticket {
         } else {
             map.serialize_entry("mode", &self.mode.to_string())?;
         }
-        map.serialize_entry("age_ms", &millis(self.age))?;
+        map.serialize_entry("age_ms", &ours.map(|ticket| millis(ticket.age)))?;
         map.serialize_entry("expires_in_ms", &millis(self.expires_in))?;
         if self.token.is_some() || self.foreign {
             map.serialize_entry("token", &self.token)?;

@@ -175,12 +175,12 @@ pub(super) mod timestamp {
     use std::time::SystemTime;
 
     use jiff::Timestamp;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::Error};
+    use serde::{Deserialize, Deserializer, Serializer, ser::Error};
 
     pub fn serialize<S: Serializer>(time: &SystemTime, to: S) -> Result<S::Ok, S::Error> {
-        Timestamp::try_from(*time)
-            .map_err(S::Error::custom)?
-            .serialize(to)
+        let time = Timestamp::try_from(*time).map_err(S::Error::custom)?;
+        // With a fixed number of digits, the times sort as text.
+        to.collect_str(&format_args!("{time:.3}"))
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<SystemTime, D::Error> {

@@ -141,17 +141,17 @@ impl OnceJob {
         }
         let lease = tokio::select! {
             biased;
-            lease = self.lock.acquire() => lease,
+            lease = self.lock.clone().acquire() => lease,
             run = bid.rival_appears() => return Ok(OnceOutcome::Elsewhere(run)),
         };
-        match lease {
-            Ok(lease) => bid.start(lease, look.clock).await,
-            Err(busy) if busy.kind() == ErrorKind::Busy => bid
-                .rival_behind_holder()
-                .await?
-                .map(OnceOutcome::Elsewhere)
-                .ok_or(busy),
-            Err(error) => Err(error),
-        }
+        let lease = match lease {
+            Err(busy) if busy.kind() == ErrorKind::Busy => match bid.rival_behind_holder().await? {
+                Some(run) => return Ok(OnceOutcome::Elsewhere(run)),
+                // That look can take a while, in which the holder may have left.
+                None => self.lock.no_wait().acquire().await.map_err(|_| busy)?,
+            },
+            lease => lease?,
+        };
+        bid.start(lease, look.clock).await
     }
 }

@@ -49,6 +49,9 @@ impl StoreUrl {
             _ if is_local => ("local", ""),
             Some(parts) => parts,
             None if text.is_empty() => return Err(bad(format!("it is empty; use {FORMS}"))),
+            None if text.starts_with("sqlite:") => {
+                return Err(bad("write sqlite://PATH, with two slashes"));
+            }
             None => return Err(bad(format!("it has no scheme; use {FORMS}"))),
         };
         let scheme_text = scheme_text.to_ascii_lowercase();
@@ -62,6 +65,7 @@ impl StoreUrl {
             "redis+redlock" | "rediss+redlock" => Scheme::Redlock,
             "postgres" | "postgresql" => Scheme::Postgres,
             "mysql" | "mariadb" => Scheme::Mysql,
+            "valkey" | "valkeys" => return Err(bad("for Valkey, write redis:// or rediss://")),
             other if other.chars().all(|c| c.is_ascii_alphanumeric() || c == '+') => {
                 return Err(bad(format!("the scheme {other:?} is unknown; use {FORMS}")));
             }

@@ -60,6 +60,8 @@ async fn bad_urls_are_refused_without_quoting_a_password() {
             "scheme \"http\" is unknown",
         ),
         ("sqlite://", "needs the path"),
+        ("sqlite:locks.db", "two slashes"),
+        ("valkey://:hunter2@127.0.0.1:PORT", "write redis://"),
         ("sqlite://:memory:", "shared with nobody"),
         ("sqlite:///no/such/folder/x.db", "does not exist"),
         ("redis://", "host name"),

@@ -348,3 +348,19 @@ async fn a_job_that_could_not_keep_its_promise_is_refused() {
     );
     assert_eq!(client.runs("job").await.unwrap(), []);
 }
+
+#[tokio::test]
+async fn a_lock_that_comes_free_while_its_new_holder_is_watched_is_taken() {
+    let store = Store::start(Kind::Redis);
+    let client = connect(store.url()).await;
+    // A holder is watched only while it is new, which a busy machine can miss.
+    eventually("the slot runs here", async || {
+        let holder = hold(&client, "job").await;
+        let impatient = client.lock("job").no_wait();
+        let starting = tokio::spawn(impatient.once(Slot::named("a").unwrap()).start());
+        tokio::time::sleep(ms(200)).await;
+        holder.release().await.unwrap();
+        matches!(starting.await.unwrap(), Ok(OnceOutcome::Here(_)))
+    })
+    .await;
+}

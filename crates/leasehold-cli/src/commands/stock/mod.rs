@@ -186,6 +186,9 @@ impl Take {
             OrderOutcome::Sold => self.order.report(OrderState::Sold),
             OrderOutcome::Expired => self.order.report(OrderState::Expired),
             OrderOutcome::Cancelled => self.order.report(OrderState::Cancelled),
+            OrderOutcome::Held { .. } if self.hold.is_none() => refuse(format_args!(
+                "order {id:?} is only held; sell it with stock confirm"
+            )),
             OrderOutcome::Held { expires_in, .. } => output::line(format_args!(
                 "order {id:?} is held for {}",
                 duration::brief(expires_in)

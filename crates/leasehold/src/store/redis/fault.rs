@@ -102,7 +102,15 @@ fn refusal(address: &Address, code: &str, detail: &str) -> Error {
     };
     // "Unknown command" replies quote the arguments, which may be a password.
     let detail = detail.split(", with args").next().unwrap_or(detail);
-    Error::new(kind, format!("Redis at {address} said: {code} {detail}"))
+    let hint = if code == "WRONGTYPE" {
+        " (on Redis, a lock and a value cannot have one name)"
+    } else {
+        ""
+    };
+    Error::new(
+        kind,
+        format!("Redis at {address} said: {code} {detail}{hint}"),
+    )
 }
 
 /// A connection that broke under a request, which may have run.

@@ -239,7 +239,10 @@ impl Exam<'_> {
             }
             grants => Topic::Rights.warning(
                 format_args!("denied: {grants}"),
-                "grant these to the user; docs/formats.md has the tables",
+                match self.database.dialect() {
+                    Dialect::Sqlite => "let this user write the file and its folder",
+                    _ => "grant these to the user; docs/formats.md has the tables",
+                },
             ),
         })
     }
