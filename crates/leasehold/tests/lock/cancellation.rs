@@ -104,3 +104,22 @@ async fn a_join_that_arrives_after_its_cancel_takes_nothing(store: Store) {
         assert!(is_free(&direct, name).await, "{name}");
     }
 }
+
+testkit::suite!([Redis, Postgres, Mysql]: a_client_that_is_dropped_on_a_silent_link_leaves_no_task);
+
+async fn a_client_that_is_dropped_on_a_silent_link_leaves_no_task(store: Store) {
+    let metrics = tokio::runtime::Handle::current().metrics();
+    let tasks_before = metrics.num_alive_tasks();
+    let link = store.link();
+    let client = connect(link.url()).await;
+    let holder = hold(&client, "job").await;
+    let waited = client.lock("job").wait(ms(1000)).acquire().await;
+    assert_fails(waited, ErrorKind::Busy, "held by");
+    holder.release().await.unwrap();
+    link.silence();
+    drop(client);
+    eventually("its tasks end", async || {
+        metrics.num_alive_tasks() <= tasks_before
+    })
+    .await;
+}

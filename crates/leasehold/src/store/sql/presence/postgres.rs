@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
 use sqlx::{Executor, Row};
+use tokio::runtime;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{PING_EVERY, Shared, soon};
@@ -19,6 +20,22 @@ use crate::{Error, Result};
 const ECHO_WITHIN: Duration = Duration::from_secs(2);
 const NOTIFY: &str = "pg_notify('leasehold_' || encode(?, 'escape'), encode(?, 'escape'))";
 
+/// Closes its connection when dropped. A bare `PgListener` spawns a task that says UNLISTEN and
+/// waits for the answer, which on a silent link keeps the task and the socket for ever.
+struct Listener(Option<PgListener>);
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // A runtime that has shut down drops whatever is spawned on it.
+        if let Ok(runtime) = runtime::Builder::new_current_thread().build() {
+            let ended = runtime.handle().clone();
+            runtime.shutdown_background();
+            let _entered = ended.enter();
+            self.0 = None;
+        }
+    }
+}
+
 pub(super) async fn stay(shared: &Shared, options: &PgConnectOptions) -> Result<()> {
     let Shared {
         database, inbox, ..
@@ -29,8 +46,10 @@ pub(super) async fn stay(shared: &Shared, options: &PgConnectOptions) -> Result<
         .max_lifetime(None)
         .idle_timeout(None)
         .connect_lazy_with(options.clone());
-    let listen = async {
-        let mut listener = PgListener::connect_with(&pool).await?;
+    let mut kept = Listener(None);
+    let place = &mut kept.0;
+    let listen = async move {
+        let listener = place.insert(PgListener::connect_with(&pool).await?);
         // A reconnection could miss notices, and waiters must hear of that.
         listener.eager_reconnect(false);
         listener.listen(&format!("leasehold_{}", inbox.id)).await?;
@@ -43,7 +62,7 @@ pub(super) async fn stay(shared: &Shared, options: &PgConnectOptions) -> Result<
     let Ok(listening) = timeout_at(soon(), listen).await else {
         return Ok(());
     };
-    let (mut listener, pid) = listening.map_err(failed)?;
+    let (listener, pid) = listening.map_err(failed)?;
 
     // Behind a pooler in transaction mode LISTEN succeeds, and our own notices never arrive. Those
     // of others can, if they reach the backend while it serves us. So the echo is unlike any other.
@@ -61,6 +80,8 @@ pub(super) async fn stay(shared: &Shared, options: &PgConnectOptions) -> Result<
             Ok(Ok(Some(_))) => {}
             Ok(ended) => return ended.map(drop).map_err(failed),
             Err(_) => {
+                // The pooler's backend outlives our connection.
+                let _ = timeout_at(soon(), listener.unlisten_all()).await;
                 return Err(Error::unsupported(
                     "notifications do not arrive, as behind a pooler in transaction mode",
                 ));
