@@ -5,10 +5,10 @@ use leasehold::{ErrorKind, TakeOutcome};
 use super::{Worker, Workload};
 use crate::history::{Answer, Miss, Op};
 
-/// The count at the start.
+/// The count at the start. The seats must sell out even in SQLite's short, slow rounds.
 pub fn initial(workload: Workload) -> u64 {
     if workload == Workload::Seats {
-        60
+        24
     } else {
         1_000_000
     }
