@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::history::{History, Record, StoreClock};
+use super::history::{History, Look, Record, StoreClock};
 use super::{OnceOutcome, Run, RunState, Started};
-use crate::{Change, Client, Error, ErrorKind, Lease, Result};
+use crate::{Change, Client, Error, ErrorKind, Lease, Result, Ticket};
 
 const FIRST_LOOK_AFTER: Duration = Duration::from_millis(25);
 const LOOK_AT_LEAST_EVERY: Duration = Duration::from_secs(2);
@@ -43,17 +43,17 @@ impl Bid {
         }
     }
 
-    /// After "busy": whether the holder is running this very slot.
-    pub async fn rival_behind_holder(&self) -> Result<Option<Run>> {
+    /// After "busy": looks at the job until it shows whether the holder is running this very slot.
+    pub async fn watch_holder(&self) -> Result<Look> {
         let ends = crate::tries::after(RECORDED_WITHIN);
         loop {
             let mut look = self.client.look_at_job(&self.name).await?;
-            let rival = self.rival(&look.history);
-            let is_new = |holder: crate::Ticket| !holder.foreign && holder.age < RECORDED_WITHIN;
-            let may_record =
-                look.history.running().next().is_none() && look.holder.is_some_and(is_new);
-            if rival.is_some() || !may_record || tokio::time::Instant::now() >= ends {
-                return Ok(rival);
+            let is_new = |holder: &Ticket| !holder.foreign && holder.age < RECORDED_WITHIN;
+            let may_record = self.rival(&look.history).is_none()
+                && look.history.running().next().is_none()
+                && look.holder.as_ref().is_some_and(is_new);
+            if !may_record || tokio::time::Instant::now() >= ends {
+                return Ok(look);
             }
             tokio::time::sleep(FIRST_LOOK_AFTER).await;
         }

@@ -145,11 +145,17 @@ impl OnceJob {
             run = bid.rival_appears() => return Ok(OnceOutcome::Elsewhere(run)),
         };
         let lease = match lease {
-            Err(busy) if busy.kind() == ErrorKind::Busy => match bid.rival_behind_holder().await? {
-                Some(run) => return Ok(OnceOutcome::Elsewhere(run)),
-                // That look can take a while, in which the holder may have left.
-                None => self.lock.no_wait().acquire().await.map_err(|_| busy)?,
-            },
+            Err(busy) if busy.kind() == ErrorKind::Busy => {
+                let look = bid.watch_holder().await?;
+                if let Some(run) = bid.rival(&look.history) {
+                    return Ok(OnceOutcome::Elsewhere(run));
+                }
+                if look.holder.is_some() {
+                    return Err(busy);
+                }
+                // The holder left while it was watched.
+                self.lock.no_wait().acquire().await?
+            }
             lease => lease?,
         };
         bid.start(lease, look.clock).await

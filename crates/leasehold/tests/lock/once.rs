@@ -364,3 +364,23 @@ async fn a_lock_that_comes_free_while_its_new_holder_is_watched_is_taken() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_failure_after_the_watched_holder_has_left_is_not_called_busy() {
+    let store = Store::start_private(Kind::Redis);
+    let client = Client::builder(&store.url()).timeout(SHORT * 2);
+    let client = client.connect().await.unwrap();
+    let limit_memory = |bytes| store.redis::<()>("", &["CONFIG", "SET", "maxmemory", bytes]);
+    // A holder is watched only while it is new, which a busy machine can miss.
+    eventually("the last try meets a full server", async || {
+        limit_memory("0");
+        let holder = hold(&client, "job").await;
+        let job = client.lock("job").no_wait().once(Slot::named("a").unwrap());
+        let starting = tokio::spawn(job.start());
+        tokio::time::sleep(ms(200)).await;
+        limit_memory("1");
+        holder.release().await.unwrap();
+        starting.await.unwrap().unwrap_err().kind() == ErrorKind::Unavailable
+    })
+    .await;
+}
