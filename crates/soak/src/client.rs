@@ -4,10 +4,12 @@
 //! shows in the store. A second line makes it drop its handles, after which no task may be left.
 //! It ends when standard input closes.
 
+use std::alloc::System;
 use std::io::Write;
 use std::time::{Duration, SystemTime};
 use std::{fs, io, process, thread};
 
+use cap::Cap;
 use futures_util::future::join_all;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
@@ -18,6 +20,9 @@ use crate::workload::{Brief, Context, Worker, Workload};
 
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(50);
+
+#[global_allocator]
+static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
 pub fn run(brief: &Brief) -> anyhow::Result<()> {
     let recorder = Recorder::new(brief.client, print);
@@ -111,6 +116,8 @@ async fn measure() {
         if let Some(kb) = memory.and_then(|text| text.split_whitespace().next()?.parse().ok()) {
             print(Event::Measured(Gauge::MemoryKb, kb));
         }
+        let heap_kb = HEAP.allocated() as u64 / 1024;
+        print(Event::Measured(Gauge::HeapKb, heap_kb));
         if let Ok(descriptors) = fs::read_dir("/dev/fd") {
             print(Event::Measured(
                 Gauge::Descriptors,

@@ -345,6 +345,7 @@ pub fn summary(tallies: &[Tally]) -> String {
             };
             let changes = [
                 Gauge::MemoryKb,
+                Gauge::HeapKb,
                 Gauge::Tasks,
                 Gauge::Descriptors,
                 Gauge::StoreKeys,
@@ -356,6 +357,7 @@ pub fn summary(tallies: &[Tally]) -> String {
         &[
             "Store",
             "Memory, kB",
+            "Heap in use, kB",
             "Tasks",
             "Connections and files",
             "Store keys",

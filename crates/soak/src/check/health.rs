@@ -155,6 +155,7 @@ pub(super) fn growth(history: &History) -> Vec<Violation> {
                      gauge, early, late, ..
                  }: &Trend| match gauge {
         Gauge::MemoryKb => *late > early + 256,
+        Gauge::HeapKb => *late > early + 128,
         // Pools fill up to their limits as bursts come.
         Gauge::Tasks | Gauge::Descriptors => *late > early + 6,
         // Receipts and tokens stay for a minute, so their number follows the rate of calls.

@@ -82,7 +82,10 @@ pub enum Event {
 /// Something that must not grow in a steady run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Gauge {
+    /// Resident memory, which includes what the allocator keeps for later.
     MemoryKb,
+    /// What Rust code has allocated and not freed. It shows a leak that fits into the allocator's slack.
+    HeapKb,
     Tasks,
     /// Connections, and open files.
     Descriptors,

@@ -1,7 +1,7 @@
 //! One connection and its rows, over whichever driver.
 
 use futures_util::TryStreamExt;
-use sqlx::{AssertSqlSafe, Either, Executor, Row as _};
+use sqlx::{AssertSqlSafe, Connection as _, Either, Executor, Row as _};
 
 use crate::{Error, Result};
 
@@ -68,6 +68,9 @@ impl Connection {
                     }),
                 }
             }
+            drop(items);
+            // Or each connection would keep room for the largest statement and reply it has met.
+            connection.shrink_buffers();
         });
         Ok(outcomes)
     }
