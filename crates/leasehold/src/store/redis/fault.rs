@@ -103,7 +103,7 @@ fn refusal(address: &Address, code: &str, detail: &str) -> Error {
     // "Unknown command" replies quote the arguments, which may be a password.
     let detail = detail.split(", with args").next().unwrap_or(detail);
     let hint = if code == "WRONGTYPE" {
-        " (on Redis, a lock and a value cannot have one name)"
+        " (the name is in use for something else, which may be a lock)"
     } else {
         ""
     };
@@ -159,4 +159,17 @@ fn refused_tls(address: &Address, error: &RedisError) -> Option<Error> {
             )
         },
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tls_alert_is_a_refusal_only_before_any_request() {
+        let address = Address::announced("cache:6379").unwrap();
+        let alert = std::io::Error::other("received fatal alert: BadRecordMac").into();
+        assert_eq!(at_connect(&address, &alert).kind(), ErrorKind::Denied);
+        assert_eq!(broken(&address, &alert).kind(), ErrorKind::Unknown);
+    }
 }

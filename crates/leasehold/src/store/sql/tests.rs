@@ -101,3 +101,12 @@ async fn a_busy_file_costs_a_connection_only_inside_a_transaction() {
     );
     assert!(!has_its_first_connection(&database).await);
 }
+
+#[test]
+fn row_versions_differ_however_the_program_seeds_its_random_numbers() {
+    let after_seeding = || {
+        fastrand::seed(7);
+        new_version().unwrap()
+    };
+    assert_ne!(after_seeding(), after_seeding());
+}
