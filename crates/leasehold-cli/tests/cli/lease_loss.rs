@@ -173,15 +173,21 @@ fn a_command_that_ended_in_time_under_a_frozen_wrapper_keeps_its_exit_code() {
     holder.wait().exits(5);
 }
 
+/// The holder of a lock whose command has started a nested run, and a rival that waits for it.
+#[cfg(target_os = "linux")]
+fn nest(sandbox: &Sandbox) -> [crate::sandbox::Running; 2] {
+    let nested = "leasehold run y -- sh stubborn & echo $! > nested; exec cat";
+    let holder = sandbox.spawn(&format!("run x --grace 0 -c '{nested}'"));
+    sandbox.wait_for("grandchild");
+    [holder, sandbox.queue("x -- sh is-dead")]
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn the_group_of_a_nested_run_is_dead_in_time_if_its_own_guardian_kills_it() {
     let store = Store::start(Kind::Redis);
     let sandbox = Sandbox::new(store.url());
-    let nested = "leasehold run y -- sh stubborn & exec cat";
-    let holder = sandbox.spawn(&format!("run x --grace 0 -c '{nested}'"));
-    sandbox.wait_for("grandchild");
-    let rival = sandbox.queue("x -- sh is-dead");
+    let [holder, rival] = nest(&sandbox);
     holder.finish().exits(0);
     rival.finish().exits(0);
 }
@@ -191,10 +197,7 @@ fn the_group_of_a_nested_run_is_dead_in_time_if_its_own_guardian_kills_it() {
 fn the_group_of_a_nested_run_is_dead_before_the_outer_lock_passes_on() {
     let store = Store::start(Kind::Redis);
     let sandbox = Sandbox::new(store.url());
-    let nested = "leasehold run y -- sh stubborn & echo $! > nested; exec cat";
-    let holder = sandbox.spawn(&format!("run x --grace 0 -c '{nested}'"));
-    sandbox.wait_for("grandchild");
-    let rival = sandbox.queue("x -- sh is-dead");
+    let [holder, rival] = nest(&sandbox);
 
     // This is a guardian that a busy host is slow to schedule. Its wrapper would wake it.
     let wrapper = sandbox.wait_for("nested");
