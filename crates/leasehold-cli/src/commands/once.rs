@@ -16,6 +16,10 @@ const SLOT_VARIABLE: &str = "LEASEHOLD_SLOT";
 const QUIET_WAIT: Duration = Duration::from_secs(5);
 
 /// Run a command once a slot, across all hosts
+///
+/// It exits with 0 if the slot has succeeded or is running elsewhere, and with 1 if it has failed
+/// before. With -n or -w, a holder that has just taken the lock gets up to 2 s more to record its
+/// slot.
 #[derive(Args)]
 #[command(
     group = ArgGroup::new("when").required(true),

@@ -143,7 +143,7 @@ impl Bid {
     /// Takes the start back, and adds to `cause` how that went.
     async fn withdraw(&self, cause: Error, run: &Record) -> Error {
         let fate = match self.take_back(run.token).await {
-            Ok(()) => "is left to other hosts, which may have seen it as running",
+            Ok(()) => "is left to other hosts, which may have seen it as running or abandoned",
             Err(_) => "may show as abandoned",
         };
         cause.context(format_args!(

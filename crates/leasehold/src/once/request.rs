@@ -139,25 +139,25 @@ impl OnceJob {
         if let Some(run) = bid.rival(&look.history) {
             return Ok(OnceOutcome::Elsewhere(run));
         }
-        let lease = tokio::select! {
+        let mut lease = tokio::select! {
             biased;
             lease = self.lock.clone().acquire() => lease,
             run = bid.rival_appears() => return Ok(OnceOutcome::Elsewhere(run)),
         };
-        let lease = match lease {
-            Err(busy) if busy.kind() == ErrorKind::Busy => {
-                let look = bid.watch_holder().await?;
-                if let Some(run) = bid.rival(&look.history) {
-                    return Ok(OnceOutcome::Elsewhere(run));
-                }
-                if look.holder.is_some() {
-                    return Err(busy);
-                }
-                // The holder left while it was watched.
-                self.lock.no_wait().acquire().await?
+        let mut has_tried_again = false;
+        while matches!(&lease, Err(error) if error.kind() == ErrorKind::Busy) {
+            let look = bid.watch_holder().await?;
+            if let Some(run) = bid.rival(&look.history) {
+                return Ok(OnceOutcome::Elsewhere(run));
             }
-            lease => lease?,
-        };
-        bid.start(lease, look.clock).await
+            // With `also`, it can stay busy and show no holder.
+            if look.holder.is_some() || has_tried_again {
+                break;
+            }
+            // The holder left while it was watched. Others may have seen that too, and be quicker.
+            has_tried_again = true;
+            lease = self.lock.clone().no_wait().acquire().await;
+        }
+        bid.start(lease?, look.clock).await
     }
 }

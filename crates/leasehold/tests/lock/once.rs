@@ -366,6 +366,35 @@ async fn a_lock_that_comes_free_while_its_new_holder_is_watched_is_taken() {
 }
 
 #[tokio::test]
+async fn of_callers_that_watch_a_holder_leave_one_runs_and_none_is_told_busy() {
+    let store = Store::start(Kind::Redis);
+    let link = store.link();
+    let (client, direct) = (connect(link.url()).await, connect(store.url()).await);
+    // This keeps the callers in step, so that all see the lock free.
+    link.delay(ms(40));
+    let mut slots = 0..;
+    // A holder is watched only while it is new, which a busy machine can miss.
+    eventually("all callers have watched the holder leave", async || {
+        let began = std::time::Instant::now();
+        let holder = hold(&direct, "job").await;
+        let slot = Slot::named(slots.next().unwrap().to_string()).unwrap();
+        let job = client.lock("job").no_wait().once(slot);
+        let starting = futures_util::future::join_all((0..8).map(|_| job.clone().start()));
+        let leaving = async {
+            tokio::time::sleep(ms(600)).await;
+            holder.release().await.unwrap();
+        };
+        let (outcomes, ()) = tokio::join!(starting, leaving);
+        let is_here = |outcome: &&_| matches!(outcome, Ok(OnceOutcome::Here(_)));
+        let went_well =
+            outcomes.iter().filter(is_here).count() == 1 && outcomes.iter().all(Result::is_ok);
+        assert!(went_well || began.elapsed() >= ms(2000), "{outcomes:?}");
+        went_well
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_failure_after_the_watched_holder_has_left_is_not_called_busy() {
     let store = Store::start_private(Kind::Redis);
     let client = Client::builder(&store.url()).timeout(SHORT * 2);
