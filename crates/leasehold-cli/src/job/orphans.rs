@@ -74,6 +74,28 @@ fn guarded_by(pid: Pid) -> Option<Group> {
     (role == helper::GUARDIAN && !group.is_init()).then_some(Group(group))
 }
 
+/// The kernel cuts a process's name at 15 bytes, even within a character.
 fn read(pid: Pid, file: &str) -> Option<String> {
-    fs::read_to_string(format!("/proc/{}/{file}", pid.as_raw_nonzero())).ok()
+    let bytes = fs::read(format!("/proc/{}/{file}", pid.as_raw_nonzero())).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_process_whose_name_is_cut_within_a_character_is_seen() {
+        let folder = tempfile::tempdir().unwrap();
+        let program = folder.path().join("db备份数据库.sh");
+        std::os::unix::fs::symlink("/bin/sh", &program).unwrap();
+        let mut child = Command::new(program).stdin(Stdio::piped()).spawn().unwrap();
+        let pid = Pid::from_child(&child);
+        let is_named = || read(pid, "comm").is_some_and(|name| name.starts_with("db备"));
+        testkit::wait_until("its name shows", is_named);
+        assert_eq!(parent_of(pid), Some(getpid()));
+        child.wait().unwrap();
+    }
 }
