@@ -14,6 +14,7 @@ mod report;
 mod round;
 mod workload;
 
+use std::collections::HashSet;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -21,8 +22,9 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{fs, thread};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use clap::{Parser, ValueEnum};
+use anyhow::{Context, Result, anyhow};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, ValueEnum};
 
 use crate::plan::{Plan, Subject};
 use crate::report::Tally;
@@ -38,7 +40,7 @@ const RECIPE_ROUNDS: u64 = 5;
 #[derive(Parser)]
 #[command(bin_name = "scripts/soak")]
 struct Options {
-    /// What to try; several may be given, with commas between [default: all]
+    /// What to try; several may be given, with commas between. Without it, all are tried
     #[arg(long, value_name = "KIND", value_delimiter = ',', ignore_case = true)]
     store: Vec<Subject>,
     /// How long the clients work on each store [default: 60, or 600 with --steady]
@@ -50,7 +52,8 @@ struct Options {
     /// How many stores to try side by side
     #[arg(long, value_name = "N", default_value = "2")]
     jobs: NonZero<usize>,
-    /// Inject no faults, and check that memory, tasks, connections and store keys stay flat
+    /// Inject no faults, and check that memory, tasks, connections and store keys stay flat. This
+    /// needs at least 360 seconds
     #[arg(long)]
     steady: bool,
     /// For a busy machine: allow four times as long to resume, and need a quarter as many successes
@@ -75,14 +78,21 @@ fn main() -> Result<ExitCode> {
     } else {
         DEFAULT_SECONDS
     });
-    ensure!(
-        !steady || seconds >= SHORTEST_STEADY_SECONDS,
-        "--steady needs at least {SHORTEST_STEADY_SECONDS} seconds, because a store's keys take over a minute to level off"
-    );
-    ensure!(
-        !steady || !options.store.contains(&Subject::Recipes),
-        "--steady cannot go with --store recipes, because it takes faults to catch them"
-    );
+    let refuse = |why: &str| {
+        Options::command()
+            .error(ErrorKind::ArgumentConflict, why)
+            .exit()
+    };
+    if steady && seconds < SHORTEST_STEADY_SECONDS {
+        refuse(&format!(
+            "--steady needs at least {SHORTEST_STEADY_SECONDS} seconds, because a store's keys take over a minute to level off"
+        ));
+    }
+    if steady && options.store.contains(&Subject::Recipes) {
+        refuse("--steady cannot go with --store recipes, because it takes faults to catch them");
+    }
+    let mut named = HashSet::new();
+    options.store.retain(|subject| named.insert(*subject));
     if options.store.is_empty() {
         let all = Subject::value_variants().iter();
         options
@@ -96,7 +106,7 @@ fn main() -> Result<ExitCode> {
 
     let waves = options.store.len().div_ceil(options.jobs.get()) as u64;
     eprintln!(
-        "Trying each store for {seconds} s from seed {seed}, which takes a little over {} s.",
+        "Trying each store for {seconds} s from seed {seed}, which takes at least {} s.",
         waves * seconds
     );
 

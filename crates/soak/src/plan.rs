@@ -16,7 +16,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(2);
 /// by design, and among thousands of workers' turns some do so many times in a row.
 const RECOVERY: Duration = Duration::from_secs(15);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum, Serialize, Deserialize)]
 pub enum Subject {
     Sqlite,
     Redis,

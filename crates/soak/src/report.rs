@@ -45,6 +45,7 @@ pub struct Tally {
     pub worked: Duration,
     calls: BTreeMap<Workload, usize>,
     answered: usize,
+    failed: usize,
     unknown: usize,
     cancelled: usize,
     faults: BTreeMap<Fault, usize>,
@@ -73,6 +74,7 @@ impl Tally {
             worked: Duration::ZERO,
             calls: BTreeMap::new(),
             answered: 0,
+            failed: 0,
             unknown: 0,
             cancelled: 0,
             faults: BTreeMap::new(),
@@ -101,7 +103,7 @@ impl Tally {
                 Ok(_) => self.answered += 1,
                 Err(Miss::Cancelled) => self.cancelled += 1,
                 Err(Miss::Unknown(_)) => self.unknown += 1,
-                Err(_) => {}
+                Err(Miss::Failed(_) | Miss::Unexpected(_)) => self.failed += 1,
             }
         }
         for struck in &history.faults {
@@ -257,7 +259,7 @@ fn contested(tallies: &[Tally]) -> String {
         let counts = tallies.iter().map(|tally| match tally.contests.get(case) {
             Some(count) if tally.misses(*count) => "NEVER MET".into(),
             Some(count) => count.to_string(),
-            None => String::new(),
+            None => "n/a".into(),
         });
         std::iter::once(format!("{case:?}")).chain(counts).collect()
     };
@@ -278,13 +280,18 @@ pub fn summary(tallies: &[Tally]) -> String {
             tally.rounds as usize,
             tally.calls.values().sum(),
             tally.answered,
+            tally.failed,
             tally.unknown,
             tally.cancelled,
             tally.faults.values().sum(),
             tally.allowed_overlaps,
             tally.violations,
         ];
-        let result = if tally.passed() { "passed" } else { "FAILED" };
+        let result = match (tally.passed(), tally.subject) {
+            (true, Subject::Recipes) => "all caught, as they must be",
+            (true, _) => "passed",
+            (false, _) => "FAILED",
+        };
         [
             &[tally.subject.to_string()][..],
             &counts.map(|count| count.to_string()),
@@ -301,10 +308,11 @@ pub fn summary(tallies: &[Tally]) -> String {
         "Seeds",
         "Calls",
         "Answered",
+        "Failed",
         "Unknown",
         "Cancelled",
         "Faults",
-        "Allowed overlaps",
+        "Overlaps across a loss of data",
         "Violations",
         "Slowest recovery",
         "Result",

@@ -75,6 +75,7 @@ fn bad_options_are_refused_by_name() {
     ];
     for (arguments, cause) in cases {
         let (output, text) = soak(arguments);
-        assert!(!output.status.success() && text.contains(cause), "{text}");
+        assert_eq!(output.status.code(), Some(2), "{text}");
+        assert!(text.contains(cause), "{text}");
     }
 }
