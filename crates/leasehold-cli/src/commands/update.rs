@@ -21,8 +21,10 @@ const MAX_OUTPUT_BYTES: u64 = (1 << 20) + 1;
 ///
 /// The command gets the old value on stdin, which is empty for a missing key, and prints the new
 /// one. If somebody else writes the key meanwhile, the command runs again, so it should have no
-/// other effect. If it fails or prints nothing at all, nothing changes; to store an empty value,
-/// print an empty line or use --raw. The value that was stored is printed.
+/// other effect. If it fails, nothing changes. The value that was stored is printed.
+///
+/// A command that prints nothing at all changes nothing, and the exit code is 64 if that would have
+/// erased a value. To store an empty value, print an empty line or use --raw.
 #[derive(Args)]
 pub struct Update {
     /// The key

@@ -232,6 +232,9 @@ impl Lease {
     /// with [`Unavailable`](crate::ErrorKind::Unavailable) if the store is out of reach: the lock
     /// is then freed when the lease runs out. If cancelled, it goes on in the background.
     ///
+    /// Success is no proof that the store kept the ticket throughout. If it lost the ticket since
+    /// the last renewal, a lost reply or a late request can hide that. Only a fence tells.
+    ///
     /// See the [example](Self#example).
     pub async fn release(self) -> Result<()> {
         self.check()?;

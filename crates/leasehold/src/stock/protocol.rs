@@ -125,7 +125,7 @@ impl From<Refusal> for Error {
             }
             Refusal::UnknownSku(sku) => Self::invalid(format!("the sale has no SKU {sku:?}")),
             Refusal::Mismatch => Self::invalid(
-                "that id is on record with another cart or buyer; use a new id for a new request",
+                "that id is on record for another request, such as another cart or buyer; use a new id",
             ),
             Refusal::Overflow(sku) => Self::invalid(format!(
                 "the total of {sku:?} would pass {}",
