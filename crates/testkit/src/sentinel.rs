@@ -80,12 +80,16 @@ impl Store {
             self.demote(replica);
         }
         wait_for_replica(old, replica);
-        // A sentinel refuses until it has seen for itself that the replica is fit.
+        // A sentinel refuses until it has seen for itself that the replica is fit, and while it is
+        // at work. It does not repeat a failover that it was asked for and has given up.
         let leader = self.live_sentinels().next().expect("no sentinel is up");
-        wait_until("a sentinel to start the failover", || {
-            leader
-                .try_cmd::<()>(&["SENTINEL", "FAILOVER", Self::SENTINEL_SERVICE])
-                .is_ok()
+        let _logs = LogsOnPanic(&self.sentinels);
+        wait_until("a sentinel to carry out the failover", || {
+            let is_done = announced_port(leader) != old.port();
+            if !is_done {
+                let _ = leader.try_cmd::<()>(&["SENTINEL", "FAILOVER", Self::SENTINEL_SERVICE]);
+            }
+            is_done
         });
         self.wait_for_failover(old)
     }
@@ -130,6 +134,17 @@ impl Store {
     fn live_sentinels(&self) -> impl Iterator<Item = &Server> {
         assert_eq!(self.kind(), Kind::Sentinel, "this store has no sentinels");
         self.sentinels.iter().filter(|sentinel| sentinel.is_up())
+    }
+}
+
+/// Only the sentinels' logs tell why a failover did not happen, and they go with the store.
+struct LogsOnPanic<'a>(&'a [Server]);
+
+impl Drop for LogsOnPanic<'_> {
+    fn drop(&mut self) {
+        for sentinel in self.0.iter().filter(|_| std::thread::panicking()) {
+            eprintln!("The sentinel at {}:\n{}", sentinel.port(), sentinel.log());
+        }
     }
 }
 

@@ -39,6 +39,21 @@ fn sentinels_fail_over_on_request_and_a_link_rewrites_what_they_announce() {
 }
 
 #[test]
+fn a_failover_that_a_sentinel_gives_up_is_asked_for_again() {
+    let store = Store::start(Kind::Sentinel);
+    let replica = store.sync_replica("k");
+    replica.cmd::<()>(&["ACL", "SETUSER", "default", "-slaveof", "-replicaof"]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let has_given_up = || store.sentinels()[0].log().contains("-failover-abort");
+            testkit::wait_until("the sentinel to give up", has_given_up);
+            replica.cmd::<()>(&["ACL", "SETUSER", "default", "+@all"]);
+        });
+        assert_eq!(store.failover().port(), replica.port());
+    });
+}
+
+#[test]
 fn sentinels_with_a_password_replace_a_frozen_primary() {
     let store = Store::sentinel_with_password("secret");
     let stranger = cmd("PING").exec(&mut through(&store.link(), &store.sentinels()[0]));
