@@ -16,6 +16,7 @@ mod job_control;
 mod nesting;
 mod options;
 mod orphans;
+mod procfs;
 mod signals;
 mod supervisor;
 mod terminal;

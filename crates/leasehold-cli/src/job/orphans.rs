@@ -11,6 +11,7 @@ use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::group::{self, EMPTY_POLL, Group};
 use super::helper;
+use super::procfs::{read, signal_mask, status};
 use crate::output;
 
 /// Kills the group of each adopted guardian, and waits up to `limit` until all that was killed is gone.
@@ -56,14 +57,8 @@ fn parent_of(pid: Pid) -> Option<Pid> {
 
 /// A KILL shows as pending until the process is reaped.
 fn is_killed(pid: Pid) -> bool {
-    let pending = status(pid, "ShdPnd:").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+    let pending = signal_mask(pid, "ShdPnd:");
     pending.is_some_and(|mask| mask & (1 << (Signal::KILL.as_raw() - 1)) != 0)
-}
-
-fn status(pid: Pid, field: &str) -> Option<String> {
-    let status = read(pid, "status")?;
-    let value = status.lines().find_map(|line| line.strip_prefix(field))?;
-    Some(value.trim().into())
 }
 
 /// `None` for any other process, and for a guardian that has done its work and exited.
@@ -72,12 +67,6 @@ fn guarded_by(pid: Pid) -> Option<Group> {
     let mut arguments = arguments.split('\0').skip(1);
     let (role, group) = (arguments.next()?, helper::parse_pid(arguments.next()?)?);
     (role == helper::GUARDIAN && !group.is_init()).then_some(Group(group))
-}
-
-/// The kernel cuts a process's name at 15 bytes, even within a character.
-fn read(pid: Pid, file: &str) -> Option<String> {
-    let bytes = fs::read(format!("/proc/{}/{file}", pid.as_raw_nonzero())).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 #[cfg(all(test, target_os = "linux"))]

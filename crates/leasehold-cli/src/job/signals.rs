@@ -1,11 +1,12 @@
 //! The signals that the wrapper catches, as one stream.
 
+use std::future;
 use std::task::Poll;
-use std::{fs, future};
 
 use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
 
+use super::procfs;
 use super::terminal::Terminal;
 use crate::exit::{Exit, Failure};
 
@@ -102,9 +103,5 @@ pub fn exit_by(signal: i32, tell_own_group: bool) -> Exit {
 
 /// Only Linux tells this to a program that has no unsafe code.
 fn ignored_at_start() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let mask = status
-        .lines()
-        .find_map(|line| line.strip_prefix("SigIgn:"))?;
-    u64::from_str_radix(mask.trim(), 16).ok()
+    procfs::signal_mask("self", "SigIgn:")
 }
