@@ -21,6 +21,7 @@ mod processes;
 mod queue;
 mod recovery;
 mod redlock;
+mod redlock_reads;
 mod releases;
 mod replicas;
 mod runtimes;

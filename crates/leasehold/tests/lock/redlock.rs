@@ -2,7 +2,7 @@
 
 use crate::common::*;
 
-fn has_key(node: &testkit::Server, key: &str) -> bool {
+pub fn has_key(node: &testkit::Server, key: &str) -> bool {
     node.cmd(&["EXISTS", key])
 }
 
@@ -34,18 +34,6 @@ async fn a_minority_may_freeze_but_a_majority_may_not() {
         );
     }
     assert!(nodes[3..].iter().all(|node| !has_key(node, "other")));
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_ticket_on_a_minority_is_no_holder_although_a_node_is_slow() {
-    let store = Store::redlock(3, ms(3000));
-    let (link, nodes) = (store.link(), store.nodes());
-    let client = connect(link.url()).await;
-    client.lock("warm").run(async |_| ()).await.unwrap();
-    let lone_node = connect(format!("redis://127.0.0.1:{}", nodes[0].port())).await;
-    let _trying = lone_node.lock("job").lease(LONG).acquire().await.unwrap();
-    link.node(nodes[2].port()).delay(ms(60));
-    assert!(client.status("job").await.unwrap().holders.is_empty());
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -7,14 +7,16 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use super::{LINGER, LockCall, Poll, Redlock, check_distinct, commonest};
+use super::{LINGER, LockCall, Poll, Redlock, check_distinct};
 use crate::protocol::lock::{Answer, Blocked, Join, Request};
 use crate::support::clock::millis;
 use crate::support::retry::after;
-use crate::{Error, Mode, Result};
+use crate::{Error, Mode, Result, Ticket};
 
 /// A minority's grant that is younger than this is taken for a rival's attempt, and not a holder.
 const ATTEMPT_LASTS: Duration = Duration::from_millis(250);
+/// Stands in a ticket's channel until its token is agreed, so that reads pass over it.
+const ONLY_TRYING: &str = "?";
 
 impl Redlock {
     pub(super) async fn join(&self, key: &str, join: &Join, until: Instant) -> Result<Answer> {
@@ -25,6 +27,7 @@ impl Redlock {
         let request = Request::Join(Join {
             beat: attempt,
             queue: false,
+            channel: ONLY_TRYING.into(),
             ..join.clone()
         });
         let mut poll = Poll::new(&self.voters, |voter| {
@@ -152,4 +155,18 @@ impl Redlock {
             recheck_ms,
         }))
     }
+}
+
+/// The holder that most nodes name, and how many do.
+fn commonest(holders: &[&Ticket]) -> Option<(Ticket, usize)> {
+    let votes = |holder: &Ticket| {
+        holders
+            .iter()
+            .filter(|other| other.token == holder.token)
+            .count()
+    };
+    holders
+        .iter()
+        .map(|holder| ((*holder).clone(), votes(holder)))
+        .max_by_key(|(_, votes)| *votes)
 }

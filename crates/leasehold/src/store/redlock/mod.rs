@@ -6,8 +6,8 @@
 //! The time that this takes counts against the lease as on any store: from before the first request.
 
 mod attempt;
-
 mod doctor;
+mod holder;
 mod poll;
 mod voter;
 
@@ -29,15 +29,13 @@ use crate::support::clock::millis;
 
 use crate::protocol::lock::{Answer, Join, Request, Snapshot};
 use crate::support::retry::SHORTEST_REQUEST;
-use crate::{Error, Result, Ticket};
+use crate::{Error, Result};
 
 const DEFAULT_MAX_LEASE: Duration = Duration::from_secs(30);
 const FEWEST_NODES: usize = 3;
 /// Once a majority has answered, this is how long the other nodes are waited for, where their
 /// answers matter: to break a tie, or because the process may be about to exit.
 const LINGER: Duration = Duration::from_millis(20);
-/// How much longer a read waits for them, if it cannot tell who holds the lock without them.
-const LINGER_IN_DOUBT: Duration = Duration::from_millis(700);
 
 pub(super) struct Redlock {
     voters: Vec<Arc<Voter>>,
@@ -185,27 +183,8 @@ impl LockStore for Redlock {
     }
 
     async fn read(&self, key: &str, until: Instant) -> Result<Snapshot> {
-        let key: Arc<str> = key.into();
-        let mut poll = Poll::new(&self.voters, |voter| {
-            let key = key.clone();
-            async move { voter.redis.read(&key, until).await }
-        });
-        poll.gather(|_| false, Some(LINGER)).await;
-        poll.need_quorum()?;
-        let likely_holder = |answers: &[(Arc<Voter>, Snapshot)]| {
-            let unheard = self.voters.len() - answers.len();
-            let holders = Vec::from_iter(answers.iter().flat_map(|(_, seen)| &seen.holders));
-            commonest(&holders).filter(|(_, votes)| votes + unheard >= self.quorum())
-        };
-        // A ticket on a minority may be a holder's, or that of a rival who is only trying.
-        poll.gather(
-            |poll| likely_holder(&poll.answers).is_none_or(|(_, votes)| votes >= self.quorum()),
-            Some(LINGER_IN_DOUBT),
-        )
-        .await;
-        let holder = likely_holder(&poll.answers);
         Ok(Snapshot {
-            holders: holder.map(|(holder, _)| holder).into_iter().collect(),
+            holders: self.holder(key, until).await?.into_iter().collect(),
             ..Snapshot::default()
         })
     }
@@ -221,20 +200,6 @@ impl LockStore for Redlock {
         poll.need_quorum()?;
         Ok(poll.values().flatten().cloned().collect())
     }
-}
-
-/// The holder that most nodes name, and how many do.
-fn commonest(holders: &[&Ticket]) -> Option<(Ticket, usize)> {
-    let votes = |holder: &Ticket| {
-        holders
-            .iter()
-            .filter(|other| other.token == holder.token)
-            .count()
-    };
-    holders
-        .iter()
-        .map(|holder| ((*holder).clone(), votes(holder)))
-        .max_by_key(|(_, votes)| *votes)
 }
 
 /// Two names for one server would give it two votes.

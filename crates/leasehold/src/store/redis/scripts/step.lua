@@ -1,5 +1,8 @@
 -- Follows queue.lua: carries out the step that lock.lua describes.
 
+-- The channel of a grant on a Redlock node, until its owner has a majority. It holds no lock yet.
+local ONLY_TRYING = '?'
+
 local function release(index, redisson_channel)
   remove_holder(index)
   promote()
@@ -74,8 +77,8 @@ end
 
 if op == 'read' then
   local held, waiting = {}, {}
-  for i, t in ipairs(holders) do
-    held[i] = encode(t)
+  for _, t in ipairs(holders) do
+    held[#held + 1] = t.channel ~= ONLY_TRYING and encode(t) or nil
   end
   local owners = waiters > 0 and call('ZRANGE', queue, 0, MAX_LISTED_WAITERS - 1) or {}
   for _, text in ipairs(#owners > 0 and call('HMGET', side, unpack(owners)) or {}) do
@@ -125,6 +128,9 @@ elseif me.evicted == '1' then
 else
   me.expires = math.max(me.expires, now + tonumber(ARGV[4]))
   expire_holders()
+end
+if me.channel == ONLY_TRYING then
+  me.channel = ''
 end
 last_token = math.max(last_token, me.token)
 save_holder(me)
