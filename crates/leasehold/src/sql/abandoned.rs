@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Database;
 use super::failure::{explain, only_row, run, within};
+use super::galera::IS_GALERA;
 use crate::Result;
 use crate::store::Dialect;
 use crate::support::retry::after;
@@ -51,14 +52,17 @@ impl Session {
         (Self::Postgres { key }, mark)
     }
 
-    pub async fn mysql<DB: Database>(connection: &mut DB::Connection) -> Result<Self> {
-        let question = format!("SELECT CAST(CONNECTION_ID() AS SIGNED), {MYSQL_SERVER}");
+    /// Also says whether the server is a Galera node, which spares a request.
+    pub async fn mysql<DB: Database>(connection: &mut DB::Connection) -> Result<(Self, bool)> {
+        let question =
+            format!("SELECT CAST(CONNECTION_ID() AS SIGNED), {MYSQL_SERVER}; {IS_GALERA}");
         let reply = run::<DB>(connection, question).await?;
         let row = only_row(&reply)?;
-        Ok(Self::Mysql {
+        let session = Self::Mysql {
             id: DB::integer(row, 0).map_err(explain::<DB>)?,
             server: DB::text(row, 1).map_err(explain::<DB>)?,
-        })
+        };
+        Ok((session, reply.rows.len() > 1))
     }
 
     /// Whether the session is still there and, with `ends`, tells the server to end it.

@@ -40,10 +40,10 @@ pub(super) async fn perform<DB: Database, W: Work<DB>>(
     connection: &mut DB::Connection,
     conflicts: u32,
     deadline: Deadline,
+    is_galera: bool,
 ) -> Result<Done<W::Answer>> {
-    let start = Start::mark::<DB>(connection).await?;
-    let done = work.run(connection, conflicts, deadline, start.is_galera);
-    let done = done.await;
+    let start = Start::mark::<DB>(connection, is_galera).await?;
+    let done = work.run(connection, conflicts, deadline, is_galera).await;
     start.confirm::<DB, _>(connection, done).await
 }
 
@@ -130,7 +130,8 @@ async fn transact<DB: Database, W: Work<DB>>(
 ) -> Result<(W::Answer, Option<Commit>, Option<Receipt>)> {
     let deadline = loan.deadline();
     let mut open = within(deadline.reply, loan.begin()).await?;
-    let done = perform(work, open.connection(), conflicts, deadline);
+    let is_galera = open.is_galera;
+    let done = perform(work, open.connection(), conflicts, deadline, is_galera);
     let answer = match within(deadline.reply, done).await {
         Ok(Done::Wrote(answer)) => answer,
         Ok(Done::Read(answer)) => {

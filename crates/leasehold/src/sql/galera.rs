@@ -16,8 +16,8 @@ const NO_SAVEPOINT: &str = "1305";
 /// Ends the `WHERE` clause of a write, which then cannot commit by itself.
 pub(super) const ONLY_IN_TRANSACTION: &str = " AND @@in_transaction";
 
-/// Only MariaDB reads the comment, and only it has `@@in_transaction`.
-const IS_GALERA: &str =
+/// Gives a row on a Galera node. Only MariaDB reads the comment, and only it has `@@in_transaction`.
+pub(super) const IS_GALERA: &str =
     "SHOW VARIABLES WHERE FALSE /*M! OR Variable_name = 'wsrep_on' AND Value = 'ON' */";
 const IS_OPEN: &str = "SELECT 1 FROM DUAL WHERE @@in_transaction";
 const SET: &str = "SAVEPOINT leasehold_open";
@@ -25,13 +25,15 @@ const RELEASE: &str = "RELEASE SAVEPOINT leasehold_open";
 
 /// The start of some work in a transaction.
 pub(super) struct Start {
-    pub is_galera: bool,
+    is_galera: bool,
     has_savepoint: bool,
 }
 
 impl Start {
-    pub async fn mark<DB: Database>(connection: &mut DB::Connection) -> Result<Self> {
-        let is_galera = is_galera::<DB>(connection).await?;
+    pub async fn mark<DB: Database>(
+        connection: &mut DB::Connection,
+        is_galera: bool,
+    ) -> Result<Self> {
         Ok(Self {
             is_galera,
             has_savepoint: is_galera && set_savepoint::<DB>(connection, SET).await?,
@@ -69,7 +71,7 @@ pub(super) async fn explain_savepoint<DB: Database>(
     explain::<DB>(error)
 }
 
-async fn is_galera<DB: Database>(connection: &mut DB::Connection) -> Result<bool> {
+pub(super) async fn is_galera<DB: Database>(connection: &mut DB::Connection) -> Result<bool> {
     Ok(DB::DIALECT == Dialect::Mysql && !run::<DB>(connection, IS_GALERA).await?.rows.is_empty())
 }
 

@@ -79,10 +79,14 @@ impl<DB: Database> Loan<DB> {
         };
         let begun = connection.begin_with(AssertSqlSafe(text));
         let mut transaction = begun.await.map_err(explain::<DB>)?;
+        let mut is_galera = false;
         if DB::DIALECT == Dialect::Mysql {
-            self.session = Some(Session::mysql::<DB>(&mut transaction).await?);
+            let session;
+            (session, is_galera) = Session::mysql::<DB>(&mut transaction).await?;
+            self.session = Some(session);
         }
         Ok(Open {
+            is_galera,
             transaction,
             stage: &mut self.stage,
             deadline: self.deadline,
@@ -127,6 +131,7 @@ fn ended() -> Error {
 
 /// An open transaction on a loan.
 pub(super) struct Open<'l, DB: Database> {
+    pub is_galera: bool,
     transaction: Transaction<'l, DB>,
     stage: &'l mut Stage,
     deadline: Deadline,

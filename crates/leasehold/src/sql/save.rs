@@ -9,6 +9,7 @@ use super::attempts::{DEFAULT_LIMITS, Done, Work, perform, repeat};
 use super::deadline::{CallersLimit, Deadline};
 use super::driver::Place;
 use super::failure::within;
+use super::galera::is_galera;
 use super::row::Address;
 use super::undo::Owner;
 use super::write::Write;
@@ -256,8 +257,9 @@ impl<'a, DB: Database> Checked<'a, DB> {
         self.owner = Owner::Caller;
         let deadline = Deadline::after(self.limits.time()?);
         let limited = async {
+            let is_galera = is_galera::<DB>(connection).await?;
             let limit = CallersLimit::lower::<DB>(connection, deadline).await?;
-            let done = perform(self, connection, 0, deadline).await;
+            let done = perform(self, connection, 0, deadline, is_galera).await;
             limit.restore::<DB, _>(connection, done).await
         };
         match within(deadline.call, limited).await {
