@@ -121,6 +121,20 @@ async fn a_release_that_first_reached_one_node_alone_finds_no_loss() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_failed_attempts_token_that_arrives_late_leaves_the_next_one_alone() {
+    let store = Store::start(Kind::Redlock);
+    let (link, nodes) = (store.link(), store.nodes());
+    link.node(nodes[2].port()).cut();
+    let client = connect(link.url()).await;
+    client.lock("warm").run(async |_| ()).await.unwrap();
+    let late = link.node(nodes[0].port()).hold_request("adopt");
+    let lease = hold(&client, "job").await;
+    late.deliver();
+    lease.extend(ms(2000)).await.unwrap();
+    lease.release().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_partial_grant_is_undone() {
     let store = Store::start(Kind::Redlock);
     let client = connect(store.url()).await;

@@ -16,10 +16,13 @@ async fn with_two_nodes(store: &Store) -> (testkit::Link, Client) {
 
 async fn lead_on_all_nodes(store: &Store, client: &Client, value: &str) -> Term {
     let term = candidate(client, value).stand().await.unwrap();
-    eventually("every node has granted", async || {
-        store.nodes().iter().all(|node| has_key(node, NAME))
-    })
-    .await;
+    for node in store.nodes() {
+        let alone = connect(format!("redis://127.0.0.1:{}", node.port())).await;
+        eventually("the node has the token", async || {
+            leader(&alone).await == led_by(value, &term)
+        })
+        .await;
+    }
     term
 }
 
@@ -83,7 +86,11 @@ async fn a_leader_is_reported_although_a_node_of_its_bare_majority_has_forgotten
     let (_link, client) = with_two_nodes(&store).await;
     let term = candidate(&client, "first").stand().await.unwrap();
     store.nodes()[1].restart_empty();
-    let seen = leader(&connect(store.url()).await).await;
+    // The only node that remembers answers last.
+    let link = store.link();
+    let reader = connect(link.url()).await;
+    link.node(store.nodes()[0].port()).delay(ms(60));
+    let seen = leader(&reader).await;
     assert!(
         seen == led_by("first", &term) || !has_key(&store.nodes()[0], NAME),
         "{seen:?}"

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use super::{Rule, Violation};
 use crate::history::{Answer, Call, Note, Op, Time};
 
-/// A term that meets one of the `lapses` may have ended early.
+/// A term that meets one of the `lapses` may be unknown to the store.
 pub(super) fn leaders(calls: &[&Call], lapses: &[RangeInclusive<Time>]) -> Vec<Violation> {
     let stands = calls
         .iter()

@@ -95,9 +95,7 @@ pub fn check(history: &History, plan: Plan, worked_s: u64) -> Verdict {
         .partition(|overlap| overlap.calls.iter().any(meets_lapse));
     let tokens = leases::tokens(&all, &upsets.lapses).into_iter();
     found.extend(tokens.filter(|pair| !is_behind_after_a_lapse(&pair.calls, history, &upsets)));
-    // Redlock's nodes keep rivals out after they have forgotten a ticket, but the holder is told.
-    let forgotten = history.times(|effect| plan.may_end_leases(effect) || effect == Effect::Wipe);
-    found.extend(leases::releases(&all, &forgotten));
+    found.extend(leases::releases(&all, &upsets.lost_tickets));
 
     let mut keys: BTreeMap<_, Vec<&Call>> = BTreeMap::new();
     let has_more_to_check = |call: &&Call| {
@@ -155,7 +153,7 @@ fn throughout(plan: Plan, workload: Workload, calls: &[&Call], upsets: &Upsets) 
         Workload::Sale | Workload::PlainSale => {
             [sale::levels(calls), sale::books(calls), sale::feed(calls)].concat()
         }
-        Workload::Election => election::leaders(calls, &upsets.lapses),
+        Workload::Election => election::leaders(calls, &upsets.lost_tickets),
         Workload::Idempotent => idempotent::keys(calls, upsets),
         Workload::SaleLife if !spans(calls, &upsets.losses) => life::stages(calls),
         _ => Vec::new(),

@@ -19,6 +19,9 @@ pub(super) struct Upsets {
     pub evictions: Vec<RangeInclusive<Time>>,
     /// Leases may end early.
     pub lapses: Vec<RangeInclusive<Time>>,
+    /// The lapses, and the times at which Redlock's nodes forget. Those keep rivals out, but can no
+    /// longer say who the holder is.
+    pub lost_tickets: Vec<RangeInclusive<Time>>,
     pub failovers: Vec<RangeInclusive<Time>>,
     pub clock_steps: Vec<RangeInclusive<Time>>,
     pub calms: Vec<Calm>,
@@ -29,6 +32,8 @@ impl Upsets {
         Self {
             losses: history.times(|effect| plan.may_forget(effect)),
             lapses: history.times(|effect| plan.may_end_leases(effect)),
+            lost_tickets: history
+                .times(|effect| plan.may_end_leases(effect) || effect == Effect::Wipe),
             failovers: history.times(|effect| effect == Effect::Failover),
             clock_steps: history
                 .times(|effect| matches!(effect, Effect::ClockForward | Effect::ClockBack)),

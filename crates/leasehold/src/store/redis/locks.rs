@@ -36,10 +36,11 @@ const SCAN_STEP: usize = 1000;
 #[derive(Clone)]
 pub(in crate::store) enum LockCall {
     Step(Request),
-    /// Gives a node's grant the token that the quorum chose.
+    /// Gives a node's grant the token that the quorum chose, unless a later attempt has claimed it.
     Adopt {
         owner: String,
         token: u64,
+        attempt: u64,
     },
     /// Takes back a node's grant, unless a later attempt has claimed it.
     Withdraw {
@@ -270,7 +271,11 @@ impl Redis {
     ) -> Result<Answer> {
         let arguments = |command: &mut Cmd| match call {
             LockCall::Step(request) => write_request(request, "", command),
-            LockCall::Adopt { owner, token } => _ = command.arg(("adopt", owner, token)),
+            LockCall::Adopt {
+                owner,
+                token,
+                attempt,
+            } => _ = command.arg(("adopt", owner, token, attempt)),
             LockCall::Withdraw { owner, attempt } => {
                 _ = command.arg(("leave", owner, "", 0, false, attempt))
             }

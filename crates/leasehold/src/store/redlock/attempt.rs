@@ -65,13 +65,8 @@ impl Redlock {
                 self.blocked(poll.values().map(|(answer, _)| answer), join.queue)
             }
             (_, tokens) => {
-                self.adopt(
-                    key,
-                    &join.owner,
-                    tokens.into_iter().fold(0, u64::max),
-                    until,
-                )
-                .await
+                let token = tokens.into_iter().fold(0, u64::max);
+                self.adopt(key, &join.owner, token, attempt, until).await
             }
         };
         if !matches!(outcome, Ok(Answer::Granted { .. })) {
@@ -80,10 +75,18 @@ impl Redlock {
         outcome
     }
 
-    async fn adopt(&self, key: &str, owner: &str, token: u64, until: Instant) -> Result<Answer> {
+    async fn adopt(
+        &self,
+        key: &str,
+        owner: &str,
+        token: u64,
+        attempt: u64,
+        until: Instant,
+    ) -> Result<Answer> {
         let call = LockCall::Adopt {
             owner: owner.to_owned(),
             token,
+            attempt,
         };
         match self.decide(key, owner, call, None, until).await? {
             Answer::Done => Ok(Answer::Granted { token }),

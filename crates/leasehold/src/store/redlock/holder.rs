@@ -1,8 +1,8 @@
 //! Telling who holds a lock from what the nodes say.
 //!
-//! A holder has a ticket on a majority, so any majority has seen it. But a node can also keep the
-//! ticket of an earlier holder, whose release it missed. Tickets of rivals that are only trying do
-//! not get here: the script leaves them out of a read.
+//! A holder has a ticket on a majority, unless a node has restarted and forgotten it. A node can also
+//! keep the ticket of an earlier holder, whose release it missed. The script leaves out the tickets
+//! that are marked as only trying. Clients of version 0.1.0 do not mark theirs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,20 +44,28 @@ impl Redlock {
         });
         poll.gather(|_| false, Some(LINGER)).await;
         poll.need_quorum()?;
-        let is_sure = |poll: &Poll<_>| self.likely_holder(poll).is_none_or(|(is_sure, _)| is_sure);
-        poll.gather(is_sure, Some(LINGER_IN_DOUBT)).await;
+        let is_sure = |poll: &Poll<_>| match self.likely_holder(poll) {
+            Some((is_sure, _)) => is_sure,
+            None => !self.may_have_majority(poll, |_| false),
+        };
+        // Half of the time is left for what the caller does next.
+        let linger = LINGER_IN_DOUBT.min(until.saturating_duration_since(Instant::now()) / 2);
+        poll.gather(is_sure, Some(linger)).await;
         Ok(self.likely_holder(&poll).map(|(_, holder)| holder.clone()))
     }
 
     /// The ticket that a majority has, with `true`. Failing that, the latest that a majority may have.
     fn likely_holder<'a>(&self, poll: &'a Poll<Report>) -> Option<(bool, &'a Ticket)> {
-        let judge = |holder: &'a Ticket| {
-            let votes = poll.values().filter(|report| report.names(holder)).count();
-            let denies = |report: &&Report| !report.names(holder) && !report.may_have_forgotten;
-            let at_most = self.voters.len() - poll.values().filter(denies).count();
-            (at_most >= self.quorum()).then_some((votes >= self.quorum(), holder))
-        };
-        let tickets = poll.values().flat_map(|report| &report.holders);
-        (tickets.filter_map(judge)).max_by_key(|(is_sure, holder)| (*is_sure, holder.token))
+        let votes = |holder| poll.values().filter(|report| report.names(holder)).count();
+        (poll.values().flat_map(|report| &report.holders))
+            .filter(|holder| self.may_have_majority(poll, |report| report.names(holder)))
+            .map(|holder| (votes(holder) >= self.quorum(), holder))
+            .max_by_key(|(is_sure, holder)| (*is_sure, holder.token))
+    }
+
+    /// Whether too few nodes deny a ticket to rule it out.
+    fn may_have_majority(&self, poll: &Poll<Report>, has_it: impl Fn(&Report) -> bool) -> bool {
+        let denies = |report: &&Report| !has_it(report) && !report.may_have_forgotten;
+        self.voters.len() - poll.values().filter(denies).count() >= self.quorum()
     }
 }

@@ -40,7 +40,7 @@ const LINGER: Duration = Duration::from_millis(20);
 pub(super) struct Redlock {
     voters: Vec<Arc<Voter>>,
     max_lease: Duration,
-    /// Numbers the attempts. It stands in for the ticket's beat, so that the undoing of one attempt
+    /// Numbers the attempts. It stands in for the ticket's beat, so that a request of one attempt
     /// cannot hit the next, however late it arrives.
     attempts: AtomicU64,
 }

@@ -15,7 +15,8 @@
 --                         (with a beat: not if renewed since)
 -- commit owner redisson_channel receipt_ms token (count word..)..  committed, gone
 -- evict token at_once redisson_channel                             evicted, gone
--- adopt owner token       (Redlock: raise a grant's token)         done, gone
+-- adopt owner token beat  (Redlock: raise a grant's token,         done, gone
+--                         but not if it was claimed anew since)
 -- read                                                             status
 -- A reply is a list that starts with that word, or a bare number: a granted token, or 0 for done.
 -- Any of them may reply newer or damaged, and join and read may reply data. These write nothing.

@@ -119,7 +119,7 @@ elseif op == 'evict' then
 end
 
 local me = find_holder('owner', caller)
-if not me or (op == 'renew' and me.token ~= tonumber(ARGV[3])) then
+if not me or (op == 'renew' and me.token ~= tonumber(ARGV[3])) or (op == 'adopt' and me.beat > tonumber(ARGV[4])) then
   return { 'gone' }
 elseif op == 'adopt' then
   me.token = tonumber(ARGV[3])
