@@ -255,6 +255,7 @@ impl Combiner {
         let jobs = &mut self.batch.jobs;
         let admitted = large.admit(draft.bytes(), deadline.unwrap_or(horizon), move |load| {
             let is_late = |job: &&Job| !load.check(&mut job.progress.lock().budget);
+            // The check makes a late job give up, so every job must get it.
             jobs.iter().filter(is_late).count() == 0
         });
         let Some(_admitted) = admitted.await else {
