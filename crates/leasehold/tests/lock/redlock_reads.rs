@@ -81,18 +81,23 @@ async fn the_later_of_two_possible_leaders_is_reported() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_leader_is_reported_although_a_node_of_its_bare_majority_has_forgotten_it() {
+async fn a_holder_is_found_although_a_node_of_its_bare_majority_has_forgotten_it() {
     let store = Store::start(Kind::Redlock);
     let (_link, client) = with_two_nodes(&store).await;
-    let term = candidate(&client, "first").stand().await.unwrap();
+    // A lease that is not renewed, so that its holder does not learn of the loss and let go.
+    let lease = client.lock(NAME).fixed_lease(ms(3000));
+    let lease = lease.acquire().await.unwrap();
     store.nodes()[1].restart_empty();
     // The only node that remembers answers last.
     let link = store.link();
     let reader = connect(link.url()).await;
     link.node(store.nodes()[0].port()).delay(ms(60));
-    let seen = leader(&reader).await;
-    assert!(
-        seen == led_by("first", &term) || !has_key(&store.nodes()[0], NAME),
-        "{seen:?}"
-    );
+    let (seen, listed) = tokio::join!(reader.status(NAME), reader.locks());
+    let evicted = reader.evict(NAME, lease.token()).await;
+    // On a very slow machine the lease is over by now.
+    if has_key(&store.nodes()[0], NAME) {
+        assert_eq!(seen.unwrap().holders[0].token, Some(lease.token()));
+        assert_eq!(listed.unwrap()[0].name, NAME);
+        assert!(evicted.unwrap().expires_in > ms(0));
+    }
 }

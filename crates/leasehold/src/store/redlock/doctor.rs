@@ -64,7 +64,7 @@ impl Redlock {
             )),
             Ok(()) => topic.warning(
                 format_args!("{count}: there is none to spare"),
-                "bring the other nodes back",
+                "wait for nodes that have just started, and bring back any that are down",
             ),
         });
         findings

@@ -7,8 +7,8 @@
 
 mod attempt;
 mod doctor;
-mod holder;
 mod poll;
+mod reads;
 mod voter;
 
 use std::collections::HashSet;
@@ -36,6 +36,8 @@ const FEWEST_NODES: usize = 3;
 /// Once a majority has answered, this is how long the other nodes are waited for, where their
 /// answers matter: to break a tie, or because the process may be about to exit.
 const LINGER: Duration = Duration::from_millis(20);
+/// How much longer they are waited for, if the holder cannot be found without them.
+const LINGER_IN_DOUBT: Duration = Duration::from_millis(700);
 
 pub(super) struct Redlock {
     voters: Vec<Arc<Voter>>,
@@ -139,8 +141,20 @@ impl Redlock {
             };
             poll.gather(is_known, Some(SHORTEST_REQUEST)).await;
         }
+        let evicted = |poll: &Poll<Answer>| {
+            let is_evicted = |answer: &&Answer| matches!(answer, Answer::Evicted(_));
+            poll.values().find(is_evicted).cloned()
+        };
+        let is_eviction = matches!(&call, LockCall::Step(Request::Evict { .. }));
+        if is_eviction {
+            // A holder runs on until its next renewal, even if only one node still has its ticket.
+            let is_found = |poll: &Poll<Answer>| evicted(poll).is_some();
+            poll.gather(is_found, Some(LINGER_IN_DOUBT)).await;
+        }
         if is_gone(&poll) {
-            return Ok(Answer::Gone);
+            return Ok(evicted(&poll)
+                .filter(|_| is_eviction)
+                .unwrap_or(Answer::Gone));
         }
         // A removal needs no majority of tickets: it is enough that a majority has none now.
         if linger.is_some() {
@@ -148,11 +162,7 @@ impl Redlock {
         } else if !is_kept(&poll) {
             return Err(poll.no_quorum());
         }
-        Ok(poll
-            .values()
-            .find(|answer| matches!(answer, Answer::Evicted(_)))
-            .cloned()
-            .unwrap_or(Answer::Done))
+        Ok(evicted(&poll).unwrap_or(Answer::Done))
     }
 }
 
@@ -189,16 +199,8 @@ impl LockStore for Redlock {
         })
     }
 
-    /// A held lock is on a majority, so any majority has seen it.
     async fn list(&self, prefix: &str, timeout: Duration) -> Result<Vec<String>> {
-        let prefix: Arc<str> = prefix.into();
-        let mut poll = Poll::new(&self.voters, |voter| {
-            let prefix = prefix.clone();
-            async move { voter.redis.list(&prefix, timeout).await }
-        });
-        poll.gather(|_| false, Some(Duration::ZERO)).await;
-        poll.need_quorum()?;
-        Ok(poll.values().flatten().cloned().collect())
+        self.keys(prefix, timeout).await
     }
 }
 

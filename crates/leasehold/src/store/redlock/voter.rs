@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, Result};
 pub(super) struct Voter {
     pub address: Address,
     pub redis: Arc<Redis>,
-    max_lease: Duration,
+    pub max_lease: Duration,
     by_owner: Batcher<BoxFuture<'static, ()>>,
     /// When the first request was made that came after the node's last answer.
     asked_since: Arc<Mutex<Option<Instant>>>,

@@ -1,4 +1,4 @@
-//! Telling who holds a lock from what the nodes say.
+//! Telling which locks are held, and by whom, from what the nodes say.
 //!
 //! A holder has a ticket on a majority, unless a node has restarted and forgotten it. A node can also
 //! keep the ticket of an earlier holder, whose release it missed. The script leaves out the tickets
@@ -9,37 +9,62 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{LINGER, Poll, Redlock};
+use super::{LINGER, LINGER_IN_DOUBT, Poll, Redlock, Voter};
 use crate::protocol::store::LockStore;
+use crate::support::retry::after;
 use crate::{Result, Ticket};
 
-/// How much longer a read waits for the slow nodes, if it cannot be sure without them.
-const LINGER_IN_DOUBT: Duration = Duration::from_millis(700);
-
 /// What one node says.
-struct Report {
-    holders: Vec<Ticket>,
+struct Report<T> {
+    found: Vec<T>,
     /// It has restarted so lately that it may have forgotten a lease that still runs.
     may_have_forgotten: bool,
 }
 
-impl Report {
+impl<T> Report<T> {
+    async fn of(
+        voter: &Voter,
+        read: impl Future<Output = Result<Vec<T>>>,
+        until: Instant,
+    ) -> Result<Self> {
+        let (found, run) = tokio::join!(read, voter.run(until));
+        Ok(Self {
+            found: found?,
+            may_have_forgotten: !run.is_ok_and(|run| run.uptime >= voter.max_lease),
+        })
+    }
+}
+
+impl Report<Ticket> {
     fn names(&self, holder: &Ticket) -> bool {
-        self.holders.iter().any(|ours| ours.token == holder.token)
+        self.found.iter().any(|ours| ours.token == holder.token)
     }
 }
 
 impl Redlock {
+    /// The keys of all locks that are held, among others.
+    pub(super) async fn keys(&self, prefix: &str, timeout: Duration) -> Result<Vec<String>> {
+        let prefix: Arc<str> = prefix.into();
+        let mut poll = Poll::new(&self.voters, |voter| {
+            let prefix = prefix.clone();
+            async move { Report::of(&voter, voter.redis.list(&prefix, timeout), after(timeout)).await }
+        });
+        let is_sure = |poll: &Poll<_>| {
+            poll.answers.len() >= self.quorum() && !self.may_have_majority(poll, |_| false)
+        };
+        poll.gather(is_sure, Some(LINGER_IN_DOUBT)).await;
+        poll.need_quorum()?;
+        let reports = poll.answers.into_iter();
+        Ok(reports.flat_map(|(_, report)| report.found).collect())
+    }
+
     pub(super) async fn holder(&self, key: &str, until: Instant) -> Result<Option<Ticket>> {
-        let (key, max_lease): (Arc<str>, _) = (key.into(), self.max_lease);
+        let key: Arc<str> = key.into();
         let mut poll = Poll::new(&self.voters, |voter| {
             let key = key.clone();
             async move {
-                let (seen, run) = tokio::join!(voter.redis.read(&key, until), voter.run(until));
-                Ok(Report {
-                    holders: seen?.holders,
-                    may_have_forgotten: !run.is_ok_and(|run| run.uptime >= max_lease),
-                })
+                let holders = async { Ok(voter.redis.read(&key, until).await?.holders) };
+                Report::of(&voter, holders, until).await
             }
         });
         poll.gather(|_| false, Some(LINGER)).await;
@@ -55,17 +80,21 @@ impl Redlock {
     }
 
     /// The ticket that a majority has, with `true`. Failing that, the latest that a majority may have.
-    fn likely_holder<'a>(&self, poll: &'a Poll<Report>) -> Option<(bool, &'a Ticket)> {
+    fn likely_holder<'a>(&self, poll: &'a Poll<Report<Ticket>>) -> Option<(bool, &'a Ticket)> {
         let votes = |holder| poll.values().filter(|report| report.names(holder)).count();
-        (poll.values().flat_map(|report| &report.holders))
+        (poll.values().flat_map(|report| &report.found))
             .filter(|holder| self.may_have_majority(poll, |report| report.names(holder)))
             .map(|holder| (votes(holder) >= self.quorum(), holder))
             .max_by_key(|(is_sure, holder)| (*is_sure, holder.token))
     }
 
     /// Whether too few nodes deny a ticket to rule it out.
-    fn may_have_majority(&self, poll: &Poll<Report>, has_it: impl Fn(&Report) -> bool) -> bool {
-        let denies = |report: &&Report| !has_it(report) && !report.may_have_forgotten;
+    fn may_have_majority<T>(
+        &self,
+        poll: &Poll<Report<T>>,
+        has_it: impl Fn(&Report<T>) -> bool,
+    ) -> bool {
+        let denies = |report: &&Report<T>| !has_it(report) && !report.may_have_forgotten;
         self.voters.len() - poll.values().filter(denies).count() >= self.quorum()
     }
 }
