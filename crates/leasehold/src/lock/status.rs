@@ -230,6 +230,11 @@ impl Client {
         tracing::info!(lock = name, token, at_once, "evicted");
         Ok(match answer {
             Answer::Evicted(holder) => holder,
+            // A Redlock node that has not answered may still have the ticket.
+            Answer::Done if !at_once => Ticket {
+                evicted: true,
+                ..holder
+            },
             _ => Ticket {
                 evicted: true,
                 expires_in: Duration::ZERO,

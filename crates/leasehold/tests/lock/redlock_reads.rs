@@ -94,10 +94,13 @@ async fn a_holder_is_found_although_a_node_of_its_bare_majority_has_forgotten_it
     link.node(store.nodes()[0].port()).delay(ms(60));
     let (seen, listed) = tokio::join!(reader.status(NAME), reader.locks());
     let evicted = reader.evict(NAME, lease.token()).await;
+    let trap = link.node(store.nodes()[0].port()).drop_reply_to("evict");
+    let unheard = reader.evict(NAME, lease.token()).await;
     // On a very slow machine the lease is over by now.
     if has_key(&store.nodes()[0], NAME) {
         assert_eq!(seen.unwrap().holders[0].token, Some(lease.token()));
         assert_eq!(listed.unwrap()[0].name, NAME);
         assert!(evicted.unwrap().expires_in > ms(0));
+        assert!(unheard.unwrap().expires_in > ms(0) && trap.sprung());
     }
 }

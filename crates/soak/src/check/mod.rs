@@ -22,7 +22,7 @@ pub use self::contests::{Contest, contests};
 use self::counts::Start;
 pub use self::health::{stalled, trends};
 use self::upsets::{Upsets, is_behind_after_a_lapse, spans, stretches};
-use crate::history::{Call, Effect, History, Op, Version};
+use crate::history::{Call, History, Op, Version};
 use crate::plan::Plan;
 use crate::workload::{Workload, counter};
 
@@ -232,7 +232,7 @@ mod tests {
     use super::examples::*;
     use super::*;
     use crate::faults::Fault;
-    use crate::history::{Answer, Mode, Struck, Time};
+    use crate::history::{Answer, Effect, Mode, Struck, Time};
     use crate::plan::Subject;
 
     /// The broken rules of safety, if a fault with this effect lasted from 20 to 30.

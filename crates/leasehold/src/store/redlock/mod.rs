@@ -145,16 +145,15 @@ impl Redlock {
             let is_evicted = |answer: &&Answer| matches!(answer, Answer::Evicted(_));
             poll.values().find(is_evicted).cloned()
         };
-        let is_eviction = matches!(&call, LockCall::Step(Request::Evict { .. }));
-        if is_eviction {
+        if matches!(&call, LockCall::Step(Request::Evict { .. })) {
             // A holder runs on until its next renewal, even if only one node still has its ticket.
             let is_found = |poll: &Poll<Answer>| evicted(poll).is_some();
             poll.gather(is_found, Some(LINGER_IN_DOUBT)).await;
-        }
-        if is_gone(&poll) {
-            return Ok(evicted(&poll)
-                .filter(|_| is_eviction)
-                .unwrap_or(Answer::Gone));
+            if gone(&poll) == self.voters.len() {
+                return Ok(Answer::Gone);
+            }
+        } else if is_gone(&poll) {
+            return Ok(Answer::Gone);
         }
         // A removal needs no majority of tickets: it is enough that a majority has none now.
         if linger.is_some() {

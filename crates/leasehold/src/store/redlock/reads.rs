@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{LINGER, LINGER_IN_DOUBT, Poll, Redlock, Voter};
 use crate::protocol::store::LockStore;
-use crate::support::retry::after;
+use crate::support::retry::{PATIENCE, after};
 use crate::{Result, Ticket};
 
 /// What one node says.
@@ -22,16 +22,13 @@ struct Report<T> {
 }
 
 impl<T> Report<T> {
-    async fn of(
-        voter: &Voter,
-        read: impl Future<Output = Result<Vec<T>>>,
-        until: Instant,
-    ) -> Result<Self> {
-        let (found, run) = tokio::join!(read, voter.run(until));
-        Ok(Self {
-            found: found?,
+    /// The node's age is asked for last, so that a restart during the read shows.
+    async fn of(voter: &Voter, found: Vec<T>, until: Instant) -> Self {
+        let run = voter.run(until).await;
+        Self {
+            found,
             may_have_forgotten: !run.is_ok_and(|run| run.uptime >= voter.max_lease),
-        })
+        }
     }
 }
 
@@ -47,7 +44,10 @@ impl Redlock {
         let prefix: Arc<str> = prefix.into();
         let mut poll = Poll::new(&self.voters, |voter| {
             let prefix = prefix.clone();
-            async move { Report::of(&voter, voter.redis.list(&prefix, timeout), after(timeout)).await }
+            async move {
+                let keys = voter.redis.list(&prefix, timeout).await?;
+                Ok(Report::of(&voter, keys, after(timeout.min(PATIENCE))).await)
+            }
         });
         let is_sure = |poll: &Poll<_>| {
             poll.answers.len() >= self.quorum() && !self.may_have_majority(poll, |_| false)
@@ -63,8 +63,8 @@ impl Redlock {
         let mut poll = Poll::new(&self.voters, |voter| {
             let key = key.clone();
             async move {
-                let holders = async { Ok(voter.redis.read(&key, until).await?.holders) };
-                Report::of(&voter, holders, until).await
+                let holders = voter.redis.read(&key, until).await?.holders;
+                Ok(Report::of(&voter, holders, until).await)
             }
         });
         poll.gather(|_| false, Some(LINGER)).await;
