@@ -90,8 +90,16 @@ fn attempts(calls: &[&Call], lapses: &[RangeInclusive<Time>]) -> Vec<Violation> 
     valid.sort_by_key(|one| one.token);
     let broken = |[first, next]: &[Attempt; 2]| {
         let may_overlap = spans(&[first.call, next.call], lapses);
+        // A failure is remembered for a minute, which a step of the store's clock can end. The token
+        // after it then comes from its runner's clock alone, and may be the smaller one.
+        let was_forgotten = may_overlap
+            && next.began < first.began
+            && !next.is_takeover
+            && worked(next.call, false);
         let what = if first.token == next.token {
             "two attempts had the same token"
+        } else if was_forgotten {
+            return None;
         } else if first.call.held_until() > next.began && !may_overlap {
             "an attempt was valid after one with a greater token had begun"
         } else if !next.is_takeover && (first.is_takeover || !worked(first.call, false)) {
@@ -165,5 +173,28 @@ mod tests {
         assert_eq!(after(false, 12, false), []);
         assert_eq!(after(true, 12, false), BAD);
         assert_eq!(after(true, 21, true), BAD);
+    }
+
+    #[test]
+    fn a_token_may_go_back_only_after_a_failure_that_the_store_has_forgotten() {
+        let with = |succeeded, lapses: Option<_>| {
+            let mut earlier = unknown(run(1, false, succeeded, 12));
+            earlier.notes[0].1 = Note::Attempt {
+                token: 9,
+                is_takeover: false,
+            };
+            let upsets = Upsets {
+                lapses: Vec::from_iter(lapses),
+                ..Upsets::default()
+            };
+            judge(
+                |calls| keys(calls, &upsets),
+                &[earlier, run(2, false, true, 22)],
+            )
+        };
+        let step = Some(Time(17)..=Time(17));
+        assert_eq!(with(false, step.clone()), []);
+        assert_eq!(with(true, step), BAD);
+        assert_eq!(with(false, None), BAD);
     }
 }
