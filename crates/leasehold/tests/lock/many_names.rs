@@ -111,36 +111,56 @@ fn shared_requests(store: &Store) -> [&'static str; 2] {
     }
 }
 
-async fn lost_replies_to_shared_requests_change_no_answer(store: Store) {
-    let (link, rival) = (store.link(), connect(store.url()).await);
-    let [grant, release] = shared_requests(&store);
-    let client = warm(link.url()).await;
-    let trap = link.drop_reply_to(grant);
-    release_all(take_all(&client, 20).await).await;
-    assert!(trap.sprung());
+/// Steps share a request only if they are ready at the same time, which a busy machine can prevent.
+/// So the scenario is repeated, each time over a new link, until its trap has struck.
+async fn until_sprung(store: &Store, scenario: impl AsyncFn(&testkit::Link) -> testkit::Trap) {
+    for _ in 0..10 {
+        if scenario(&store.link()).await.sprung() {
+            return;
+        }
+    }
+    panic!("no request was shared");
+}
 
-    let leases = take_all(&warm(link.url()).await, 20).await;
-    let trap = link.drop_reply_to(release);
-    release_all(leases).await;
-    assert!(trap.sprung());
-    take_all(&rival, 20).await;
+async fn lost_replies_to_shared_requests_change_no_answer(store: Store) {
+    let [grant, release] = shared_requests(&store);
+    until_sprung(&store, async |link| {
+        let client = warm(link.url()).await;
+        let trap = link.drop_reply_to(grant);
+        let leases = take_all(&client, 20).await;
+        link.disarm();
+        release_all(leases).await;
+        trap
+    })
+    .await;
+    until_sprung(&store, async |link| {
+        let leases = take_all(&warm(link.url()).await, 20).await;
+        let trap = link.drop_reply_to(release);
+        release_all(leases).await;
+        trap
+    })
+    .await;
+    take_all(&connect(store.url()).await, 20).await;
 }
 
 async fn a_lost_reply_does_not_hide_which_tickets_were_lost(store: Store) {
-    let link = store.link();
-    let leases = take_all(&warm(link.url()).await, 20).await;
     let rival = connect(store.url()).await;
-    for lease in leases.iter().step_by(3) {
-        rival.evict_now(lease.name(), lease.token()).await.unwrap();
-    }
-    let trap = link.drop_reply_to(shared_requests(&store)[1]);
-    for (number, released) in (0..).zip(join_all(leases.into_iter().map(Lease::release)).await) {
-        match number % 3 {
-            0 => assert_fails(released, ErrorKind::LeaseLost, "no longer has its ticket"),
-            _ => released.unwrap(),
+    until_sprung(&store, async |link| {
+        let leases = take_all(&warm(link.url()).await, 20).await;
+        for lease in leases.iter().step_by(3) {
+            rival.evict_now(lease.name(), lease.token()).await.unwrap();
         }
-    }
-    assert!(trap.sprung());
+        let trap = link.drop_reply_to(shared_requests(&store)[1]);
+        let releases = join_all(leases.into_iter().map(Lease::release)).await;
+        for (number, released) in (0..).zip(releases) {
+            match number % 3 {
+                0 => assert_fails(released, ErrorKind::LeaseLost, "no longer has its ticket"),
+                _ => released.unwrap(),
+            }
+        }
+        trap
+    })
+    .await;
 }
 
 async fn a_row_whose_token_is_ahead_of_the_clock_gives_a_greater_one(store: Store) {
